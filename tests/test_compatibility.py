@@ -1,14 +1,9 @@
-"""What a release stored, and what programs were written against, keep working.
+"""What a release stored, and what programs were written against, keep working."""
 
-The store is trained by the first release's own code, taken from git history.
-"""
-
+import gzip
 import inspect
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -19,29 +14,13 @@ from bidscore.scorer import Scorer
 from bidscore.store.versions import Store
 from tests.support import bid, run_json, succeed, write_csv
 
-ROOT = Path(__file__).parents[1]
-
-pytestmark = pytest.mark.xdist_group("release")
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    def git(*arguments):
-        return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, check=True).stdout
-
-    if not (ROOT / ".git").exists():
-        pytest.skip("the first release's code comes from git history")
-    code, folder = tmp_path_factory.mktemp("code"), tmp_path_factory.mktemp("release")
-    commit = git("log", "--diff-filter=A", "--format=%H", "--", "tests/release_1.py").split()[-1].decode()
-    subprocess.run(["tar", "x"], cwd=code, input=git("archive", commit), check=True)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(code / name) for name in ("app", "training"))}
-    subprocess.run([sys.executable, "-m", "tests.release_1", folder], cwd=code, env=environment, check=True)
-    return folder
+RELEASE = Path(__file__).parent / "data" / "store_v1"
+RECORDED = json.loads((RELEASE / "answers.json").read_text())
 
 
 @pytest.fixture
-def released(release, tmp_path):
-    return Store(shutil.copytree(release / "store", tmp_path / "store"))
+def released(tmp_path):
+    return Store(shutil.copytree(RELEASE, tmp_path / "store"))
 
 
 def leaves(value, path=""):
@@ -51,29 +30,75 @@ def leaves(value, path=""):
     return {name: leaf for key, each in inner for name, leaf in leaves(each, f"{path}/{key}").items()}
 
 
-def test_a_released_version_gives_the_answers_that_it_gave(release, released):
-    scorer = Scorer(released.root)
-    for call in json.loads((release / "answers.json").read_text()):
+def assert_recorded_answers(store):
+    for call in RECORDED:
+        scorer = Scorer(store.root, version=call.get("version"))
         found = leaves(msgspec.to_builtins(getattr(scorer, call["method"])(*call["arguments"], **call["named"])))
         for name, value in leaves(call["answer"]).items():
             slack = {"abs": 0.5} if name.endswith("percentile") else {"rel": 2e-3}
             assert found[name] == (pytest.approx(value, **slack) if isinstance(value, float) else value), name
 
 
-def test_a_released_checkpoint_resumes_and_its_campaigns_are_refitted(release, released, tmp_path, capsys):
-    store, before = ("--artifacts", released.root), Scorer(released.root).score(bid(), context=False).scores
+def lifts(store, campaigns):
+    """With and without context."""
+    request = bid(device={"devicetype": 4, "geo": {"country": "DEU", "utcoffset": 60}})
+    scorer = Scorer(store.root)
+    return [
+        scorer.score(request, campaigns=[campaign], at=1_741_043_200, context=context).scores[0].lift
+        for campaign in campaigns
+        for context in (True, False)
+    ]
+
+
+def test_a_released_version_gives_the_answers_that_it_gave(released):
+    assert_recorded_answers(released)
+
+
+def test_a_released_store_rolls_back_and_is_copied_to_a_replica(released, tmp_path):
+    first, second = released.history()
+    succeed("models", "rollback", "--artifacts", released.root)
+    assert [each.name for each in Scorer(released.root).campaigns().campaigns] == ["cruises", "tyres"]
+    for version in (first, second):
+        succeed("models", "sync", tmp_path / "replica", "--version", version, "--artifacts", released.root)
+    assert_recorded_answers(Store(tmp_path / "replica"))
+
+
+def test_a_released_checkpoint_resumes_and_its_campaigns_are_refitted(released, tmp_path, capsys):
+    store = ("--artifacts", released.root)
+    before = lifts(released, ["tyres", "boats"])
     grown = tmp_path / "visits.csv"
-    grown.write_bytes((release / "visits.csv").read_bytes() + b"x,1743000000,a.example\nx,1743000001,b.example\n")
+    more = b"x,1743000000,a.example\nx,1743000001,b.example\n"
+    grown.write_bytes(gzip.decompress((RELEASE / "visits.csv.gz").read_bytes()) + more)
     assert run_json(capsys, "train", "embeddings", grown, *store)["visits"] == 2
-    rows = [("new", "a.example", at % 2) for at in range(40)]
-    succeed(
-        "train", "campaigns", "--examples", write_csv(tmp_path / "a.csv", "campaign,domain,converted", rows), *store
+    examples = write_csv(
+        tmp_path / "a.csv", "campaign,domain,converted", [("new", "a.example", 1), ("new", "a.example", 0)] * 20
     )
-    after = Scorer(released.root).score(bid(), context=False, campaigns=[each.campaign for each in before]).scores
-    assert [each.lift for each in after] == pytest.approx([each.lift for each in before], rel=0.1)
+    assert not run_json(capsys, "train", "campaigns", "--examples", examples, *store)["held"]
+    assert lifts(released, ["tyres", "boats"]) == pytest.approx(before, rel=0.1)
     succeed("models", "rollback", *store)
-    succeed("report", "--output", tmp_path / "report.html", *store)
-    succeed("export", "tyres", *store)
+    assert_recorded_answers(released)
+
+
+def test_a_released_store_is_retrained_on_its_own_logs(released, capsys):
+    logs = ("--visits", RELEASE / "visits.csv.gz", "--conversions", RELEASE / "conversions.csv.gz")
+    succeed("models", "rollback", "--artifacts", released.root)
+    result = run_json(capsys, "train", "campaigns", *logs, "--artifacts", released.root)
+    assert (result["published"], result["held"]) == (True, {})
+    assert lifts(released, ["tyres"])[1] > 2
+
+
+def test_removing_a_released_campaign_leaves_the_others_scores(released):
+    before = lifts(released, ["tyres", "cruises"])
+    succeed("models", "remove", "--campaign", "boats", "--artifacts", released.root)
+    assert lifts(released, ["tyres", "cruises"]) == pytest.approx(before, rel=1e-4)
+
+
+def test_a_released_store_gives_a_report_and_a_list(released, tmp_path, capsys):
+    succeed("report", "--output", tmp_path / "report.html", "--artifacts", released.root)
+    assert "boats" in (tmp_path / "report.html").read_text()
+    capsys.readouterr()
+    succeed("export", "tyres", "--artifacts", released.root)
+    assert "motordaily.example,embedding,tyres" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("kind", [Client, AsyncClient, Scorer])
