@@ -1,8 +1,9 @@
 """The few fields of an OpenRTB request that are read. Every other field is skipped without being parsed."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from typing import Any, get_args
+from functools import cache, partial
+from typing import Any, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
@@ -11,9 +12,61 @@ from bidscore.errors import MalformedError
 from bidscore.features.documents import JSON_FAULTS, check_document, not_json
 
 
+# Senders write an id as text or as a number.
+Id = str | int | float
+
+
+class Skipped(Struct, gc=False):
+    """An object whose presence matters and whose content does not."""
+
+
+class Format(Struct, gc=False):
+    w: int | None = None
+    h: int | None = None
+
+
+class Video(Struct, gc=False):
+    w: int | None = None
+    h: int | None = None
+    pos: int | None = None
+
+
+class Banner(Struct, gc=False):
+    w: int | None = None
+    h: int | None = None
+    pos: int | None = None
+    format: list[Format] | None = None
+
+
+class Imp(Struct, gc=False):
+    id: Id | None = None
+    tagid: Id | None = None
+    bidfloor: float | None = None
+    banner: Banner | None = None
+    video: Video | None = None
+    audio: Skipped | None = None
+    native: Skipped | None = None
+
+
+class Publisher(Struct, gc=False):
+    id: Id | None = None
+
+
+class Channel(Struct, gc=False):
+    name: str | None = None
+
+
+class Content(Struct, gc=False):
+    channel: Channel | None = None
+    genre: str | None = None
+
+
 class Site(Struct, gc=False):
     domain: str | None = None
     page: str | None = None
+    id: Id | None = None
+    publisher: Publisher | None = None
+    content: Content | None = None
 
 
 class Dooh(Struct, gc=False):
@@ -23,10 +76,14 @@ class Dooh(Struct, gc=False):
 class App(Struct, gc=False):
     bundle: str | int | None = None
     storeurl: str | None = None
+    id: Id | None = None
+    publisher: Publisher | None = None
+    content: Content | None = None
 
 
 class Geo(Struct, gc=False):
     country: str | None = None
+    region: Id | None = None
     utcoffset: float | None = None
 
 
@@ -35,13 +92,9 @@ class Device(Struct, gc=False):
     geo: Geo | None = None
 
 
-class Skipped(Struct, gc=False):
-    """An object whose presence matters and whose content does not."""
-
-
 class BidRequest(Struct, gc=False):
-    id: str | int | float | None = None
-    imp: list[Skipped] | None = None
+    id: Id | None = None
+    imp: list[Imp] | None = None
     tmax: float | None = None
     site: Site | None = None
     app: App | None = None
@@ -85,22 +138,31 @@ def _what_is_missing(request: BidRequest) -> str:
 def _salvage(body: bytes | Raw, shape: type[Struct]) -> Any:
     """Decode field by field, so that an optional field that cannot be read counts as absent."""
     envelope, readers = _field_readers(shape)
-    found = envelope.decode(body)
+    raw_fields = envelope.decode(body)
     values = {}
-    for name, reader, nested in readers:
-        if raw := getattr(found, name):
+    for name, read in readers.items():
+        if raw := getattr(raw_fields, name):
             with suppress(*JSON_FAULTS):
-                values[name] = _salvage(raw, nested) if nested else reader.decode(raw)
+                values[name] = read(raw)
     return shape(**values)
 
 
+def _salvage_list(body: Raw, shape: type[Struct]) -> list[Any]:
+    return [_salvage(item, shape) for item in msgspec.json.decode(body, type=list[Raw])]
+
+
 @cache
-def _field_readers(shape: type[Struct]) -> tuple[Any, list[tuple[str, Any, Any]]]:
+def _field_readers(shape: type[Struct]) -> tuple[Any, dict[str, Callable[[Raw], Any]]]:
+    """A decoder that leaves each field of `shape` unparsed, and a reader for each of those fields."""
     fields = msgspec.structs.fields(shape)
     envelope = msgspec.defstruct("Envelope", [(field.name, Raw, Raw()) for field in fields])
-    readers = []
+    readers: dict[str, Callable[[Raw], Any]] = {}
     for field in fields:
-        first = get_args(field.type)[0]
-        nested = first if isinstance(first, msgspec.StructMeta) else None
-        readers.append((field.name, msgspec.json.Decoder(field.type, strict=False), nested))
+        kind = get_args(field.type)[0]
+        if isinstance(kind, msgspec.StructMeta):
+            readers[field.name] = partial(_salvage, shape=cast(type[Struct], kind))
+        elif get_origin(kind) is list:
+            readers[field.name] = partial(_salvage_list, shape=get_args(kind)[0])
+        else:
+            readers[field.name] = msgspec.json.Decoder(field.type, strict=False).decode
     return msgspec.json.Decoder(envelope), readers

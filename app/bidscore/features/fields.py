@@ -1,0 +1,128 @@
+"""Every field that a score may depend on besides the inventory and the clock, declared once.
+
+Reading logs, counting, fitting, export, serving and the manual's list all follow from FIELDS. A new field is one entry
+here and, unless it is read already, one attribute in request.py. No field may describe a person.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bidscore.features import values
+from bidscore.features.request import Banner, Imp, Video
+
+
+@dataclass(frozen=True)
+class Field:
+    """
+    Attributes:
+        name: Its column in a log, and its name in stored models.
+        paths: Where a request holds it; the first that has a value counts. `imp` is the impression being scored, and
+            `query` is the URL's query.
+        headings: Tiers of other names that logs give it, best first, each separated by spaces.
+        parse: Gives a text its one spelling, or None when it is not understood.
+        expected: What a value looks like, for messages and the manual.
+        as_text: Turns what lies at a path into the text to parse.
+        audience: Whether it says something about the visit, so that audience campaigns use it too.
+        banded: Whether its values are numbers, of which neighbours share a weight.
+        crossed: Whether its pairs with the inventory may get weights of their own.
+    """
+
+    name: str
+    paths: tuple[str, ...]
+    headings: tuple[str, ...]
+    parse: Callable[[str], str | None] = values.identifier
+    expected: str = "an id or a name"
+    as_text: Callable[[Any], str] = str
+    audience: bool = False
+    banded: bool = False
+    crossed: bool = False
+
+
+def _size_text(slot: Banner | Video) -> str:
+    if not (slot.w and slot.h) and isinstance(slot, Banner) and slot.format:
+        return f"{slot.format[0].w}x{slot.format[0].h}"
+    return f"{slot.w}x{slot.h}"
+
+
+def _format_text(imp: Imp) -> str:
+    return next((name for name in values.FORMATS if getattr(imp, name) is not None), "")
+
+
+FIELDS = (
+    Field(
+        "placement",
+        paths=("imp.tagid",),
+        headings=(
+            "tagid tag_id",
+            "placement_id",
+            "ad_slot_id slot_id ad_unit_id",
+            "ad_slot slot ad_unit placement_name",
+        ),
+        crossed=True,
+    ),
+    Field(
+        "size",
+        paths=("imp.banner", "imp.video"),
+        headings=("ad_size slot_size", "creative_size", "ad_format_size creative_pixel_size dimensions"),
+        parse=values.size,
+        expected="a width and a height, as in 300x250",
+        as_text=_size_text,
+        crossed=True,
+    ),
+    Field(
+        "position",
+        paths=("imp.banner.pos", "imp.video.pos"),
+        headings=("pos ad_position", "fold_position fold"),
+        parse=values.position,
+        expected="OpenRTB's number, or words such as above the fold",
+        crossed=True,
+    ),
+    Field(
+        "format",
+        paths=("imp",),
+        headings=("media_type ad_type", "ad_format creative_type"),
+        parse=values.ad_format,
+        expected="banner, video, audio or native",
+        as_text=_format_text,
+    ),
+    Field(
+        "floor",
+        paths=("imp.bidfloor",),
+        headings=("bidfloor floor_price floor_cpm",),
+        parse=values.floor,
+        expected="a price per thousand",
+        banded=True,
+    ),
+    Field("exchange", paths=("query.exchange",), headings=("ad_exchange ssp", "supply_vendor", "exchange_id")),
+    Field("site_id", paths=("app.id", "site.id"), headings=()),
+    Field(
+        "publisher",
+        paths=("app.publisher.id", "site.publisher.id"),
+        headings=("publisher_id pub_id", "seller_id"),
+    ),
+    Field(
+        "channel",
+        paths=("app.content.channel.name", "site.content.channel.name"),
+        headings=("content_channel channel_name",),
+    ),
+    Field("genre", paths=("app.content.genre", "site.content.genre"), headings=("content_genre",)),
+    Field("region", paths=("device.geo.region",), headings=("region_code geo_region", "state")),
+    Field(
+        "country",
+        paths=("device.geo.country",),
+        headings=("country_code geo_country", "geo"),
+        parse=values.country,
+        expected="a country's code or English name",
+        audience=True,
+    ),
+    Field(
+        "device_type",
+        paths=("device.devicetype",),
+        headings=("device_category", "device"),
+        parse=values.device_type,
+        expected="OpenRTB's number, or a word such as desktop",
+        audience=True,
+    ),
+)
+AUDIENCE_FIELDS = tuple(field for field in FIELDS if field.audience)
