@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Basis = Literal["embedding", "examples", "parent", "name", "none"]
+Verdict = Literal["good", "weak", "no_signal", "unproven"]
 
 
 class Inventory(Struct, gc=False):
@@ -16,23 +17,35 @@ class Inventory(Struct, gc=False):
     source: str | None
 
 
-class Score(Struct, gc=False):
-    """The chance of converting within the window, that over the base rate, and its mid-rank in training traffic."""
+class Score(Struct, omit_defaults=True, gc=False):
+    """The chance of the campaign's outcome, that over the base rate, and its mid-rank in training traffic.
+
+    `cpm` is the bid that the campaign's rules give, per thousand impressions.
+    """
 
     campaign: str
     probability: float
     lift: float
     percentile: float
+    cpm: float | None = None
+
+
+class ImpScores(Struct, gc=False):
+    """The scores of one of a request's impressions."""
+
+    id: str
+    scores: list[Score]
 
 
 class BidAnswer(Struct, omit_defaults=True, gc=False):
-    """Scores come highest lift first, ties by name."""
+    """Scores come highest lift first, ties by name. `scores` are the first impression's; `imps` needs per_imp=true."""
 
     id: str
     model: str
     inventory: Inventory
     scores: list[Score]
     unknown_campaigns: list[str] = []
+    imps: list[ImpScores] = []
 
 
 class Fault(Struct):
@@ -96,7 +109,18 @@ class Summary(Struct, frozen=True):
 
 
 class CampaignSummary(Summary, frozen=True):
+    """`kind` is audience or impression, and an impression campaign's `goal` is click or conversion.
+
+    `auc_interval` is the 95% interval of `auc`, and `verdict_text` says what the verdict means for this campaign.
+    """
+
     window: str | None
+    kind: str = "audience"
+    goal: str | None = None
+    auc_interval: tuple[float, float] | None = None
+    # These defaults describe a campaign in a version of format 1.
+    verdict: Verdict = "unproven"
+    verdict_text: str = "An earlier release validated it, too hopefully. The next `train campaigns` checks it again."
 
 
 class Campaigns(Struct):

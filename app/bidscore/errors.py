@@ -55,6 +55,10 @@ class NewerFormatError(StoreError):
     """Whole, but written by a later release."""
 
 
+class HeldError(BidscoreError):
+    """With --strict, the gate held something back. Whatever else was sound has been published."""
+
+
 class SlowSenderError(BidscoreError):
     status = 408
     code = "timeout"

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, Fault, ModelInfo, Prediction, Sites
-from bidscore.errors import BidscoreError
+from bidscore.errors import MalformedError, TooLargeError
 from bidscore.features.documents import REQUEST_BYTES, Document, as_body
 from bidscore.features.request import BidRequest, parse_request
 from bidscore.features.session import parse_session, session_body
 from bidscore.inflating import inflate
 from bidscore.scoring.model import Model
-from bidscore.scoring.query import Selection, parse_query, query_string
+from bidscore.scoring.query import Query, Selection, parse_query, query_string
 from bidscore.scoring.runtime import Provider
 from bidscore.slicing import finish
 from bidscore.store.versions import Store
@@ -39,20 +39,22 @@ class Scorer:
         return True
 
     def score(self, request: Document, **selection: Unpack[Selection]) -> BidAnswer:
-        return _answers(self._model, [_parse(request)], selection)[0]
+        """Rank the campaigns for one bid request. The keywords are the query of `/v1/score`."""
+        model, query = self._model, _query(selection)
+        parsed = _parse(request)
+        (answer,) = model.answer([model.features(parsed, query)], query)
+        answer.id = str(parsed.id)
+        return answer
 
     def score_batch(
         self, requests: Sequence[Document], **selection: Unpack[Selection]
     ) -> list[BidAnswer | ErrorAnswer]:
-        """In order, with an error in place of a bad request."""
-        parsed: list[BidRequest | ErrorAnswer] = []
-        for request in requests:
-            try:
-                parsed.append(_parse(request))
-            except BidscoreError as fault:
-                parsed.append(ErrorAnswer(Fault(fault.code, str(fault))))
-        answers = iter(_answers(self._model, [each for each in parsed if isinstance(each, BidRequest)], selection))
-        return [next(answers) if isinstance(each, BidRequest) else each for each in parsed]
+        """Score many requests, in order, with an error in place of a bad one."""
+        model, query = self._model, _query(selection)
+        results: list[BidAnswer | ErrorAnswer] = []
+        for start in range(0, len(requests), _REQUESTS_AT_ONCE):
+            results += _answers(model, requests[start : start + _REQUESTS_AT_ONCE], query)
+        return results
 
     def predict(self, site: str, events: Sequence[Mapping[str, Any]], *, top: int = 5, horizon: int = 0) -> Prediction:
         model = self._model
@@ -72,12 +74,21 @@ def _parse(request: Document) -> BidRequest:
     return parse_request(finish(inflate(as_body(request), REQUEST_BYTES)))
 
 
-def _answers(model: Model, requests: Sequence[BidRequest], selection: Selection) -> list[BidAnswer]:
-    query, answers = parse_query(query_string(selection).encode()), []
-    for start in range(0, len(requests), _REQUESTS_AT_ONCE):
-        answers += model.answer(
-            [model.find(each, query) for each in requests[start : start + _REQUESTS_AT_ONCE]], query
-        )
-    for answer, request in zip(answers, requests, strict=True):
-        answer.id = str(request.id)
-    return answers
+def _query(selection: Selection) -> Query:
+    return parse_query(query_string(selection).encode())
+
+
+def _answers(model: Model, requests: Sequence[Document], query: Query) -> list[BidAnswer | ErrorAnswer]:
+    results: dict[int, BidAnswer | ErrorAnswer] = {}
+    ids, features = {}, []
+    for index, request in enumerate(requests):
+        try:
+            parsed = _parse(request)
+            features.append(model.features(parsed, query))
+            ids[index] = str(parsed.id)
+        except (MalformedError, TooLargeError) as fault:
+            results[index] = ErrorAnswer(Fault(fault.code, str(fault)))
+    for index, answer in zip(ids, model.answer(features, query) if features else [], strict=True):
+        answer.id = ids[index]
+        results[index] = answer
+    return [results[index] for index in range(len(requests))]

@@ -1,23 +1,33 @@
-"""Keeps a retraining on broken data from replacing a sound model."""
+"""The checks that keep a retraining on broken data from replacing a sound campaign or site."""
 
 from bidscore.answers import Summary
+from bidscore.errors import HeldError
 
-_RATE_JUMP = 3
-_LEAST_AUC_FALL = 0.05
+_MAX_CHANGE = 3
+_MIN_AUC_FALL = 0.05
 
 
-def objection(earlier: Summary, base_rate: float, auc: float | None) -> str | None:
-    """A base rate that is three times or a third of what it was, or an AUC that lost half of its lead over chance."""
-    if not earlier.base_rate / _RATE_JUMP < base_rate < earlier.base_rate * _RATE_JUMP:
+def volume_or_rate_change(earlier: Summary, base_rate: float, positives: int) -> str | None:
+    """A base rate that is three times or a third of what it was, or under a third of the positives."""
+    if not earlier.base_rate / _MAX_CHANGE < base_rate < earlier.base_rate * _MAX_CHANGE:
         return f"its base rate went from {earlier.base_rate:.3g} to {base_rate:.3g}"
-    if (
-        earlier.auc is not None
-        and auc is not None
-        and earlier.auc - auc > max((earlier.auc - 0.5) / 2, _LEAST_AUC_FALL)
-    ):
-        return f"its validation AUC fell from {earlier.auc:.3f} to {auc:.3f}"
+    if positives * _MAX_CHANGE < earlier.positives:
+        return f"its positives fell from {earlier.positives:,} to {positives:,}"
+    return None
+
+
+def auc_collapse(before: float | None, after: float | None) -> str | None:
+    """An AUC that lost half of its lead over chance."""
+    if before is not None and after is not None and before - after > max((before - 0.5) / 2, _MIN_AUC_FALL):
+        return f"its validation AUC fell from {before:.3f} to {after:.3f}"
     return None
 
 
 def held_back(name: str, reason: str) -> str:
-    return f"Warning: {name} keeps its earlier data, because {reason}. Check the logs, or pass --force."
+    return f"Warning: {name} is held back, because {reason}. Check the logs, or pass --force."
+
+
+def require_none_held(held: dict[str, str]) -> None:
+    """For --strict."""
+    if held:
+        raise HeldError(f"--strict: {len(held):,} held back: {', '.join(list(held)[:10])}")

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from bidscore.arrays import Array, Floats
+from bidscore.arrays import Array
 from bidscore.errors import BidscoreError
 
 _OPSET, _IR_VERSION = 18, 9
@@ -33,13 +33,14 @@ class GraphBuilder:
         self._tensors.append(numpy_helper.from_array(np.asarray(value, dtype), f"constant{len(self._tensors)}"))
         return self._tensors[-1].name
 
-    def table(self, name: str, values: Floats, *, zero_row: bool = False) -> str:
+    def table(self, name: str, values: Array, *, zero_row: bool = False) -> str:
         """A table in a file of its own. `zero_row` appends one, for padding to point at."""
         with (self._folder / f"{name}.bin").open("wb") as file:
-            file.write(np.ascontiguousarray(values, "<f4").data)
+            file.write(np.ascontiguousarray(values).data)
             if zero_row:
-                file.write(bytes(4 * values.shape[1]))
-        tensor = TensorProto(name=name, data_type=TensorProto.FLOAT, dims=(len(values) + zero_row, *values.shape[1:]))
+                file.write(bytes(values.itemsize * values.shape[1]))
+        data_type = helper.np_dtype_to_tensor_dtype(values.dtype)
+        tensor = TensorProto(name=name, data_type=data_type, dims=(len(values) + zero_row, *values.shape[1:]))
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=f"{name}.bin")
         self._tensors.append(tensor)

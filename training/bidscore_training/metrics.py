@@ -4,8 +4,6 @@ import numpy as np
 
 from bidscore.arrays import Floats
 
-_BIN_EDGES = np.concatenate([np.arange(1, 20) / 2000, np.arange(2, 20) / 200, np.arange(5, 50) / 50])
-
 
 def by_score(scores: Floats, positive: Floats, negative: Floats) -> tuple[Floats, Floats, Floats]:
     """The distinct scores, highest first, with the positive and negative weight at each."""
@@ -32,20 +30,6 @@ def lift_at(scores: Floats, positive: Floats, negative: Floats, share: float = 0
     if not (positive.sum() and negative.sum()):
         return None
     return float(gains(scores, positive, negative, np.array([share]))[0] / share)
-
-
-def binned(probabilities: Floats, positive: Floats, negative: Floats) -> Floats:
-    """Rows of mean probability, positive weight and negative weight, highest first and finest at the top."""
-    distinct, hits, misses = by_score(probabilities, positive, negative)
-    weight = hits + misses
-    # A tie that spans an edge is a bin of its own, so that it can still be cut in proportion.
-    starts, ends = (
-        _BIN_EDGES.searchsorted(each / weight.sum()) for each in (weight.cumsum() - weight, weight.cumsum())
-    )
-    sums: Floats = np.column_stack([np.bincount(starts + ends, each) for each in (distinct * weight, hits, misses)])
-    sums = sums[sums[:, 1] + sums[:, 2] > 0]
-    sums[:, 0] /= sums[:, 1] + sums[:, 2]
-    return sums
 
 
 def average_precision(scores: Floats, positive: Floats, negative: Floats) -> float | None:

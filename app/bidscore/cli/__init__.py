@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from bidscore.cli import evaluate, first_run, inspect, models, outputs, scores, serve, train
+from bidscore.cli import evaluate, first_run, inspect, models, outputs, rules, scores, serve, train
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.paths import STANDARD_INPUT
@@ -45,7 +45,7 @@ for command in (
     outputs.report,
 ):
     app.command(command)
-for group in (train.app, evaluate.app, models.app):
+for group in (train.app, evaluate.app, rules.app, models.app):
     app.command(group)
 
 

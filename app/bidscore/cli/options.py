@@ -16,7 +16,13 @@ Artifacts = Annotated[Path, Parameter(help="The model store.", env_var="BIDSCORE
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 Version = Annotated[str | None, Parameter(help="A stored version, in place of the current one.")]
 NoPublish = Annotated[bool, Parameter(help="Store the new version and leave the current one serving.")]
-Force = Annotated[bool, Parameter(help="Publish even if the base rate jumps or the validation AUC collapses.")]
+Force = Annotated[bool, Parameter(help="Publish what the gate would hold back.")]
+Strict = Annotated[bool, Parameter(help="Exit 2 when the gate holds anything back, after publishing the rest.")]
+Goal = Annotated[
+    Literal["click", "conversion"] | None,
+    Parameter(help="The outcome of an impression. Default: conversion, if the table has it."),
+]
+Exclude = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 How = Annotated[Reading | None, Parameter(name="*", group="Reading files")]
 HowEvents = Annotated[EventReading | None, Parameter(name="*", group="Reading files")]
 Engine = Annotated[Literal["duckdb", "spark"], Parameter(help="What sorts and joins the logs.")]

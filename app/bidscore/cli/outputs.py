@@ -23,6 +23,7 @@ def export(
     output: Path | None = None,
     floor: Factor = 0.2,
     cap: Factor = 5.0,
+    normalise: Annotated[bool, Parameter(alias="--normalize")] = False,
     limit: Count | None = None,
     domains: Files = None,
     owner: str | None = None,
@@ -37,15 +38,17 @@ def export(
         output: A file; or, for dv360, a folder that gets one file for each channel. Default: standard output.
         floor: The lowest bid factor.
         cap: The highest bid factor.
+        normalise: Scale the lifts so that the factors average 1 over the training traffic.
         limit: The most domains. Those that move the most spend are kept.
-        domains: Files of domains to score. Default: those that several visitors went to.
+        domains: Files of domains to score. Default: those of the training logs that several people stand behind.
         owner: The id of the Trade Desk ad group that will own the list.
     """
     from bidscore_training.bidlists.export import Settings, export_campaign
+    from bidscore_training.bidlists.factors import Bounds
 
     if not floor <= cap or not cap:
         raise BidscoreError(f"--cap {cap:g} must be above zero, and at least --floor {floor:g}")
-    settings = Settings(format, floor, cap, limit, owner)
+    settings = Settings(format, Bounds(floor, cap), normalise, limit, owner)
     export_campaign(Store(artifacts), version, campaign, settings, domains or [], reading or Reading(), output)
 
 
@@ -63,7 +66,7 @@ def report(
 
     Args:
         output: The file to write.
-        examples: Later examples to measure the campaigns on. Default: their own, each left out in turn.
+        examples: Later examples to measure the campaigns on. Default: those that validation left out.
     """
     from bidscore_training.campaigns.examples import read_examples
     from bidscore_training.logs.workspace import workspace

@@ -20,6 +20,7 @@ def score(
     min_percentile: Annotated[float, Parameter(validator=Number(gte=0, lte=100))] = 0,
     at: str | None = None,
     context: Literal["on", "off"] = "on",
+    exchange: str | None = None,
     reading: How = None,
     version: Version = None,
     artifacts: Artifacts = ARTIFACTS,
@@ -33,14 +34,15 @@ def score(
         min_percentile: Leave out lower scores.
         at: The time of rows that have none. Default: now.
         context: `off` scores the inventory alone.
+        exchange: The exchange that sent the requests, as the impression log names it.
     """
     from bidscore.scoring.model import Model
     from bidscore.scoring.offline import score_files
     from bidscore.scoring.query import Query, campaign_names, moment
 
     named = None if campaigns is None else campaign_names(campaigns)
-    query = Query(top, named, min_percentile, context == "on", None if at is None else moment(at))
-    score_files(Model.open(Store(artifacts), version).bids, files, reading or Reading(), query, sys.stdout)
+    query = Query(top, named, min_percentile, context == "on", None if at is None else moment(at), exchange=exchange)
+    score_files(Model.open(Store(artifacts), version), files, reading or Reading(), query, sys.stdout)
 
 
 def similar(domain: str, /, *, top: Count = 10, artifacts: Artifacts = ARTIFACTS, json: Json = False) -> None:

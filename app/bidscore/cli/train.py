@@ -1,7 +1,7 @@
 """`bidscore train`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter
 from cyclopts.validators import Number
@@ -11,8 +11,10 @@ from bidscore.cli.options import (
     Artifacts,
     Count,
     Engine,
+    Exclude,
     Files,
     Force,
+    Goal,
     How,
     HowEvents,
     Json,
@@ -20,15 +22,19 @@ from bidscore.cli.options import (
     NegativeRate,
     NoPublish,
     Seed,
+    Strict,
     Threads,
     cores,
     spark_master,
 )
-from bidscore.console import announce, print_json, print_table
+from bidscore.console import announce, print_json, print_table, printable
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import STANDARD_INPUT
 from bidscore.store.versions import Store
+
+if TYPE_CHECKING:
+    from bidscore_training.campaigns.train import Outcome
 
 app = App(name="train", help="Learn from logs.")
 
@@ -107,12 +113,14 @@ def embeddings(
 @app.command
 def campaigns(
     *,
+    impressions: Files = None,
+    goal: Goal = None,
     examples: Files = None,
     negative_rate: NegativeRate = None,
     visits: Files = None,
     conversions: Files = None,
     window: str | None = None,
-    exclude: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    exclude: Exclude = None,
     head: Literal["full", "embedding", "one-hot"] = "full",
     names: Annotated[bool | None, Parameter(negative="--no-names")] = None,
     engine: Engine = "duckdb",
@@ -121,42 +129,61 @@ def campaigns(
     threads: Threads = None,
     no_publish: NoPublish = False,
     force: Force = False,
+    strict: Strict = False,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
 ) -> None:
     """Fit one head per campaign and publish them. Campaigns that are absent from the files are kept.
 
     Args:
+        impressions: Files with campaign, domain and clicked or converted; or a report with counts of them.
         examples: Files with campaign, domain and converted.
         visits: Files with visitor, timestamp and domain, to be labelled from --conversions.
         conversions: Files with visitor, timestamp and campaign.
         window: How long after a visit a conversion counts. Default: 7d.
         exclude: A brand's own domain, with its subdomains: DOMAIN, or CAMPAIGN=DOMAIN.
         head: `embedding` is the paper's head and `one-hot` its baseline; `full` has both parts.
-        names: Add what a domain's spelling says to its embedding, for all campaigns. Default: as before, else on.
+        names: Use what a domain's spelling says, for all campaigns. Default: as before, else on.
     """
-    from bidscore_training.campaigns.examples import read_examples
-    from bidscore_training.campaigns.labelling import label_visits
+    from bidscore_training.campaigns.sources import Sources
     from bidscore_training.campaigns.train import Options, train_campaigns
+    from bidscore_training.gate import require_none_held
     from bidscore_training.logs.workspace import workspace
 
+    sources = Sources(impressions, goal, examples, negative_rate, visits, conversions, window, exclude)
+    if impressions and head != "full":
+        raise BidscoreError(f"--head {head} is for audience campaigns, and does not go with --impressions")
+    options = Options(head, names, cores(threads), not no_publish, force)
     with workspace(reading, spark_master(engine, master)) as space:
-        if examples and not (visits or conversions or exclude):
-            counts = read_examples(space, examples, negative_rate, window)
-        elif visits and conversions and not examples and negative_rate is None:
-            counts = label_visits(space, visits, conversions, window or "7d", exclude or ())
-        else:
-            raise BidscoreError("give either --examples [--negative-rate], or --visits and --conversions [--exclude]")
-        outcome = train_campaigns(Store(artifacts), counts, Options(head, names, cores(threads), not no_publish, force))
+        outcome = train_campaigns(Store(artifacts), sources.read(space), options)
     if json:
         print_json(outcome)
     else:
-        table = [
-            (each.name, each.positives, each.base_rate, each.auc, ", ".join(outcome.context.get(each.name, ())))
-            for each in outcome.campaigns
-        ]
-        print_table(("campaign", "positives", "base rate", "validation AUC", "context"), table)
-        announce(outcome.version, published=outcome.published, changed=outcome.changed)
+        _show_campaigns(outcome)
+    if strict:
+        require_none_held(outcome.held)
+
+
+def _show_campaigns(outcome: "Outcome") -> None:
+    rows = [
+        (
+            each.name,
+            each.goal or each.kind,
+            each.positives,
+            each.base_rate,
+            each.auc,
+            "{:.2f} to {:.2f}".format(*each.auc_interval) if each.auc_interval else None,
+            each.verdict,
+            ", ".join(outcome.context.get(each.name, ())),
+        )
+        for each in outcome.campaigns
+    ]
+    headings = ("campaign", "of", "positives", "base rate", "validation AUC", "95% interval", "verdict", "context")
+    print_table(headings, rows)
+    for each in outcome.campaigns:
+        if each.verdict != "good":
+            print(printable(f"{each.name}: {each.verdict_text}"))
+    announce(outcome.version, published=outcome.published, changed=outcome.changed)
 
 
 @app.command
@@ -175,6 +202,7 @@ def clickgraph(
     reading: HowEvents = None,
     no_publish: NoPublish = False,
     force: Force = False,
+    strict: Strict = False,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
 ) -> None:
@@ -194,6 +222,7 @@ def clickgraph(
     from bidscore_training.clickgraph.fit import TASK_WEIGHTS, Options
     from bidscore_training.clickgraph.train import check_name, train_site
     from bidscore_training.clickgraph.views import read_views
+    from bidscore_training.gate import require_none_held
     from bidscore_training.logs.workspace import workspace
 
     options = Options(variant, task_weights or TASK_WEIGHTS, l2, epochs, device, cores(threads), seed)
@@ -209,3 +238,5 @@ def clickgraph(
     else:
         print_table(("on validation sessions", site), [*trained.metrics.items(), ("threshold", trained.threshold)])
         announce(version, published=not no_publish, changed=not held)
+    if strict:
+        require_none_held(held)

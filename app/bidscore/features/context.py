@@ -1,87 +1,87 @@
-"""When, where and on what a request was made, as small numbers that stored models depend on. Zero is unknown."""
+"""A context: the values that one impression has for the declared fields and for the clock."""
 
-import re
-from functools import lru_cache
-from typing import NamedTuple, TypeVar
-
-from iso3166 import countries
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from bidscore.arrays import Ints
-from bidscore.features.request import BidRequest
+from bidscore.features.fields import FIELDS, Field
+from bidscore.features.request import App, BidRequest, Device, Imp, Site
+from bidscore.features.values import utc_offset
 
-HOURS, DEVICES, COUNTRIES = 7 * 24 + 1, 16, 26 * 26 + 1
+# Pairs of a field's name and its value. A field with no value is left out.
+Context: TypeAlias = tuple[tuple[str, str], ...]
 
-Number = TypeVar("Number", int, Ints)
+HOURS_IN_A_WEEK = 7 * 24
+HOUR = "hour"  # of the week, in UTC
+LOCAL_HOUR = "local_hour"  # of the week, when the offset from UTC is known
+CLOCK = (HOUR, LOCAL_HOUR)
 
-_COUNTRY_NAMES = {
-    "uk": "GB", "united kingdom": "GB", "united states": "US", "russia": "RU", "south korea": "KR", "vietnam": "VN",
-    "turkey": "TR", "taiwan": "TW", "iran": "IR", "czech republic": "CZ",
-}  # fmt: skip
-# OpenRTB's numbers. Analytics tools say mobile for a phone.
-_DEVICE_NAMES = {
-    "desktop": 2, "pc": 2, "computer": 2, "laptop": 2, "ctv": 3, "tv": 3, "smart tv": 3, "connected tv": 3,
-    "mobile": 4, "phone": 4, "smartphone": 4, "tablet": 5, "console": 6, "set top box": 7, "ooh": 8,
-}  # fmt: skip
-_CLOCK_OFFSET = re.compile(r"(?:utc|gmt)?([+-]?)(\d\d?):(\d\d)")
+Minutes = TypeVar("Minutes", int, Ints)
 _EPOCH_MINUTE = 3 * 24 * 60  # 1970 began on a Thursday
 
 
-class Context(NamedTuple):
-    utc_hour: int
-    local_hour: int
-    country: int
-    device: int
+class _Roots(NamedTuple):
+    """Where the paths of fields start."""
+
+    imp: Imp
+    site: Site | None
+    app: App | None
+    device: Device | None
+    query: Any
 
 
-def request_context(request: BidRequest, seconds: float) -> Context:
-    device = request.device
-    geo = device.geo if device else None
-    return context_at(
-        seconds,
-        utc_offset(geo.utcoffset) if geo and geo.utcoffset is not None else None,
-        country_number(geo.country[:64]) if geo and geo.country else None,
-        device_number(device.devicetype) if device and device.devicetype else None,
-    )
+class ContextReader:
+    """Reads only the fields that are named, which are those that a model uses."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
+        self._fields = [
+            (field, [path.split(".") for path in field.paths]) for field in FIELDS if field.name in self.names
+        ]
+        self._uses_clock = not self.names.isdisjoint(CLOCK)
+
+    def from_request(self, request: BidRequest, imp: Imp, seconds: float, query: Any = None) -> Context:
+        """The context of one impression, at a time in seconds since 1970."""
+        roots = _Roots(imp, request.site, request.app, request.device, query)
+        pairs = [(field.name, value) for field, paths in self._fields if (value := _read(field, paths, roots))]
+        if self._uses_clock:
+            geo = request.device.geo if request.device else None
+            offset = utc_offset(geo.utcoffset) if geo and geo.utcoffset is not None else None
+            pairs += _clock(seconds, offset)
+        return tuple(pairs)
+
+    def from_row(self, row: Mapping[str, Any], seconds: float) -> Context:
+        """The context of a table's row, whose values have been parsed already."""
+        pairs = [(field.name, row[field.name]) for field, _ in self._fields if row.get(field.name)]
+        if self._uses_clock:
+            pairs += _clock(seconds, row.get("utc_offset"))
+        return tuple(pairs)
 
 
-def context_at(
-    seconds: float, offset: int | None = None, country: int | None = None, device: int | None = None
-) -> Context:
+EVERY_FIELD = ContextReader([*(field.name for field in FIELDS), *CLOCK])
+
+
+def hour_of_week(minutes: Minutes) -> Minutes:
+    """The hour of the week of a time in minutes since 1970, with 1 for the first hour of Monday."""
+    return (minutes + _EPOCH_MINUTE) // 60 % HOURS_IN_A_WEEK + 1
+
+
+def _clock(seconds: float, offset_minutes: int | None) -> list[tuple[str, str]]:
     minute = int(seconds // 60)
-    return Context(
-        hour_of_week(minute), 0 if offset is None else hour_of_week(minute + offset), country or 0, device or 0
-    )
+    pairs = [(HOUR, str(hour_of_week(minute)))]
+    if offset_minutes is not None:
+        pairs.append((LOCAL_HOUR, str(hour_of_week(minute + offset_minutes))))
+    return pairs
 
 
-def hour_of_week(minutes: Number) -> Number:
-    """Of minutes since 1970, with 1 for the first hour of Monday."""
-    return (minutes + _EPOCH_MINUTE) // 60 % (HOURS - 1) + 1
-
-
-@lru_cache(maxsize=1024)
-def country_number(text: str) -> int | None:
-    """Of an ISO 3166 code, in two letters or three, or an English name."""
-    text = text.strip().lower()
-    country = countries.get(_COUNTRY_NAMES.get(text, text), None)
-    return (ord(country.alpha2[0]) - 65) * 26 + ord(country.alpha2[1]) - 64 if country else None
-
-
-def device_number(value: str | float) -> int | None:
-    if isinstance(value, str):
-        value = _DEVICE_NAMES.get(value.lower().replace("_", " ").replace("-", " ")) or _number(value)
-    return int(value) if 0 < value < DEVICES and value % 1 == 0 else None
-
-
-def utc_offset(value: str | float) -> int | None:
-    """Minutes, or +05:30. No zone is a few minutes off, so an offset that was sent in hours counts as unknown."""
-    if isinstance(value, str):
-        clock = _CLOCK_OFFSET.fullmatch(value.lower())
-        value = (int(clock[2]) * 60 + int(clock[3])) * (-1 if clock[1] == "-" else 1) if clock else _number(value)
-    return int(value) if -720 <= value <= 840 and value % 15 == 0 else None
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return float("nan")
+def _read(field: Field, paths: Sequence[Sequence[str]], roots: _Roots) -> str | None:
+    for path in paths:
+        place: Any = roots
+        for step in path:
+            place = getattr(place, step)
+            if place is None:
+                break
+        else:
+            if value := field.parse(field.as_text(place)):
+                return value
+    return None

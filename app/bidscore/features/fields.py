@@ -24,7 +24,7 @@ class Field:
         expected: What a value looks like, for messages and the manual.
         as_text: Turns what lies at a path into the text to parse.
         audience: Whether it says something about the visit, so that audience campaigns use it too.
-        banded: Whether its values are numbers, of which neighbours share a weight.
+        every_value: For a field of numbers, all that `parse` can give. Neighbours share a weight, in learnt bands.
         crossed: Whether its pairs with the inventory may get weights of their own.
     """
 
@@ -35,8 +35,12 @@ class Field:
     expected: str = "an id or a name"
     as_text: Callable[[Any], str] = str
     audience: bool = False
-    banded: bool = False
+    every_value: tuple[str, ...] = ()
     crossed: bool = False
+
+    @property
+    def banded(self) -> bool:
+        return bool(self.every_value)
 
 
 def _size_text(slot: Banner | Video) -> str:
@@ -92,7 +96,7 @@ FIELDS = (
         headings=("bidfloor floor_price floor_cpm",),
         parse=values.floor,
         expected="a price per thousand",
-        banded=True,
+        every_value=values.FLOORS,
     ),
     Field("exchange", paths=("query.exchange",), headings=("ad_exchange ssp", "supply_vendor", "exchange_id")),
     Field("site_id", paths=("app.id", "site.id"), headings=()),

@@ -11,7 +11,7 @@ from bidscore.store.manifest import Hashing
 
 NAME_LENGTH = 30
 
-_GRAM_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0x9E3779B97F4A7C15)
 _GRAM_MASKS = np.array([(1 << 32) - 1, (1 << 40) - 1], np.uint64)  # four bytes and five
 _SHORTEST_GRAMS = np.array([1 << 24, 1 << 32], np.uint64)
 _HALF = np.uint64(32)
@@ -34,6 +34,17 @@ def slots(prints: Ints, hashing: Hashing) -> Ints:
 
 def name_grams(keys: Sequence[str], rows: int) -> tuple[Ints, Floats]:
     """The rows of each name's character 4- and 5-grams, padded with `rows`, and the factor that scales their sum."""
+    hashes, scale = _gram_hashes(keys)
+    return np.where(hashes, _reduce(hashes, np.uint64(rows)), rows), scale
+
+
+def gram_features(keys: Sequence[str]) -> tuple[Ints, Floats]:
+    """The same grams as features of the heads, padded with 0, and the same factor."""
+    hashes, scale = _gram_hashes(keys)
+    return (hashes >> np.uint64(1)).view(np.int64), scale
+
+
+def _gram_hashes(keys: Sequence[str]) -> tuple[Ints, Floats]:
     marked = [f"<{key[:NAME_LENGTH]}>".encode() if key else b"" for key in keys]
     # Grams are summed four at a time, so whole fours keep a key's sum the same whatever keys share its batch.
     width = max(5, max(map(len, marked), default=0)) | 1
@@ -41,10 +52,9 @@ def name_grams(keys: Sequence[str], rows: int) -> tuple[Ints, Floats]:
     # Eight bytes read at every offset of a name hold both of the grams that start there.
     windows = np.ndarray((len(keys), width - 3, 1), "<u8", letters, strides=(width + 4, 1, 0))
     grams = windows & _GRAM_MASKS
-    whole = (grams >= _SHORTEST_GRAMS).reshape(len(keys), 2 * (width - 3))
-    found = _reduce(grams.reshape(whole.shape) * _GRAM_MULTIPLIER, np.uint64(rows))
+    hashes = grams * (grams >= _SHORTEST_GRAMS) * MIXER
     scale = np.array([max(2 * len(name) - 7, 1) ** -0.5 for name in marked], np.float32)
-    return np.where(whole, found, rows), scale
+    return hashes.reshape(len(keys), 2 * (width - 3)), scale
 
 
 def _reduce(mixed: Ints, sizes: Ints | np.uint64) -> Ints:

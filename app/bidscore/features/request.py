@@ -11,7 +11,6 @@ from msgspec import Raw, Struct
 from bidscore.errors import MalformedError
 from bidscore.features.documents import JSON_FAULTS, check_document, not_json
 
-
 # Senders write an id as text or as a number.
 Id = str | int | float
 

@@ -10,8 +10,9 @@ from iso3166 import countries
 
 MAX_ID_LENGTH = 256
 MIN_FLOOR = 0.001
-MAX_FLOOR = 1_000_000.0
+MAX_FLOOR = 990_000.0
 FORMATS = ("banner", "video", "audio", "native")
+FLOORS = ("0", *(f"{digits / 10 * 10.0**power:.1e}" for power in range(-3, 6) for digits in range(10, 100)))
 
 _COUNTRY_NAMES = {
     "uk": "GB", "united kingdom": "GB", "united states": "US", "russia": "RU", "south korea": "KR", "vietnam": "VN",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from bidscore.errors import BidscoreError
-from bidscore.features.context import Context, context_at, request_context
+from bidscore.features.context import EVERY_FIELD, Context
 from bidscore.features.documents import JSON_FAULTS, not_json
 from bidscore.features.inventory import request_inventory, text_key
 from bidscore.features.request import parse_request
@@ -26,7 +26,7 @@ class Item(NamedTuple):
     context: Context
 
 
-def read_items(file: File, reading: Reading, now: float, faults: list[str]) -> Iterator[Item]:
+def read_items(file: File, reading: Reading, now: float, faults: list[str], query: object = None) -> Iterator[Item]:
     """Bad requests are added to `faults`."""
     if first_bytes(file).startswith(BINARY_TABLES):
         return _table(file, reading, now)
@@ -42,14 +42,14 @@ def read_items(file: File, reading: Reading, now: float, faults: list[str]) -> I
         head = next(bodies, (0, b""))
         if reading.column or _is_a_row(head[1]):
             return _table(file, reading, now)
-        return _requests(chain([head], bodies), f"{file.name}, {'line' if whole else 'request'}", now, faults)
+        return _requests(chain([head], bodies), f"{file.name}, {'line' if whole else 'request'}", now, faults, query)
     if reading.column or not _ONE_CELL.fullmatch(start):
         return _table(file, reading, now)
     if start.strip('"').lower() in _HEADINGS:
         next(lines)
     elif text_key(start.strip('"')) is None:
         return _table(file, reading, now)
-    return (Item(line.strip('"'), text_key(line.strip('"')), context_at(now)) for _, line in lines)
+    return (Item(line.strip('"'), text_key(line.strip('"')), EVERY_FIELD.from_row({}, now)) for _, line in lines)
 
 
 def _is_a_row(body: bytes) -> bool:
@@ -70,14 +70,18 @@ def _document(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, bytes]]:
     return enumerate(map(bytes, requests), 1)
 
 
-def _requests(bodies: Iterable[tuple[int, bytes]], place: str, now: float, faults: list[str]) -> Iterator[Item]:
+def _requests(
+    bodies: Iterable[tuple[int, bytes]], place: str, now: float, faults: list[str], query: object
+) -> Iterator[Item]:
     for number, body in bodies:
         try:
             request = parse_request(body)
         except BidscoreError as fault:
             faults.append(f"{place} {number}: {fault}")
         else:
-            yield Item(str(request.id), request_inventory(request)[0], request_context(request, now))
+            assert request.imp
+            context = EVERY_FIELD.from_request(request, request.imp[0], now, query)
+            yield Item(str(request.id), request_inventory(request)[0], context)
 
 
 def _table(file: File, reading: Reading, now: float) -> Iterator[Item]:
@@ -85,5 +89,5 @@ def _table(file: File, reading: Reading, now: float) -> Iterator[Item]:
 
     for row in inventory_rows(file, reading):
         seconds = now if row["timestamp"] is None else row["timestamp"] / 1e6
-        context = context_at(seconds, row["utc_offset"], row["country"], row["device_type"])
+        context = EVERY_FIELD.from_row(row, seconds)
         yield Item(row["id"] or row["domain"].removeprefix("app:"), text_key(row["domain"]), context)

@@ -1,16 +1,17 @@
 """Campaign scores for inventory keys."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bidscore.answers import Basis, Score
 from bidscore.arrays import Array, Floats, Ints, in_batches, map_array
-from bidscore.features.context import Context
+from bidscore.features.context import Context, ContextReader
 from bidscore.features.encoding import Encoder, nearest
 from bidscore.features.hashing import fingerprints
-from bidscore.scoring.context import ContextRows, ContextWeights
+from bidscore.scoring.heads import GraphHeads, HeadInputs, HeadOutputs, Heads, Knowledge
+from bidscore.scoring.heads_v1 import HeadsV1
 from bidscore.scoring.query import Query
 from bidscore.scoring.rounding import significant
 from bidscore.scoring.runtime import Graph, Provider
@@ -18,6 +19,13 @@ from bidscore.store.manifest import Bids
 from bidscore.store.versions import Store
 
 LOWEST_LIFT = 1e-12
+
+
+class Match(NamedTuple):
+    """The learnt key that stands for an inventory key, if any, and how the key is known."""
+
+    matched: str | None
+    basis: Basis
 
 
 class Ranking(NamedTuple):
@@ -28,30 +36,33 @@ class Ranking(NamedTuple):
 
 class BidModel:
     def __init__(self, store: Store, bids: Bids, provider: Provider) -> None:
-        embedding, heads = store.folder(bids.embedding), store.folder(bids.heads)
         self.names = [campaign.summary.name for campaign in bids.campaigns]
         self.columns = {name: column for column, name in enumerate(self.names)}
         self.base_rates = np.array([campaign.summary.base_rate for campaign in bids.campaigns])
-        self.encoder = Encoder(bids.hashing, map_array(embedding / "learnt.npy"), bids.names)
-        self._embed = Graph(embedding / "embedding.onnx", provider)
-        self._heads = Graph(heads / "heads.onnx", provider)
-        self.provider = self._heads.provider
-        self._domains = map_array(heads / "domains.npy")
-        self._starts = map_array(heads / "starts.npy").data
-        self._weight_columns = map_array(heads / "columns.npy")
-        self._weights = map_array(heads / "weights.npy")
-        self._percentiles = map_array(heads / "percentiles.npy")
-        self._lowest, self._bins_per_unit = map_array(heads / "percentile_grid.npy")
-        self.context = ContextWeights(heads)
+        self._embed = None
+        learnt = np.empty(0, np.uint64)
+        if bids.embedding:
+            self._embed = Graph(store.folder(bids.embedding) / "embedding.onnx", provider)
+            learnt = map_array(store.folder(bids.embedding) / "learnt.npy")
+        self.encoder = Encoder(bids.hashing, learnt, bids.names)
+        folder = store.folder(bids.heads)
+        self._heads: Heads
+        if bids.heads.format_version == 1:
+            self._heads = HeadsV1(folder, provider, len(self.names), bids.hashing.seed)
+        else:
+            self._heads = GraphHeads(folder, provider)
+        self.provider = self._heads.graph.provider
+        self.context_reader = ContextReader(self._heads.fields)
+        self._domains = map_array(folder / "domains.npy")
+        self._percentiles = map_array(folder / "percentiles.npy")
+        self._lowest, self._bins_per_unit = map_array(folder / "percentile_grid.npy")
 
-    def rank(
-        self, keys: Sequence[str | None], query: Query, contexts: Sequence[ContextRows | None] = ()
-    ) -> list[Ranking]:
+    def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
         """Score every key in one run of the graphs. With no contexts, on the inventory alone."""
         top = min(query.limit(), len(self.names))
+        matches, (inverse_lifts, best, with_context) = self._run(keys, top, contexts)
         # Scores with context have percentile tables of their own, after the others.
-        tables = np.array([[len(self.names) if each else 0] for each in contexts]) if any(contexts) else None
-        matches, inverse_lifts, best = self._run(keys, top, contexts)
+        tables = np.array(with_context)[:, None] * len(self.names) if any(with_context) else None
         if query.campaigns is None and not query.min_percentile:
             scores = self._scores(best, inverse_lifts[np.arange(len(keys))[:, None], best], tables)
         else:
@@ -60,50 +71,49 @@ class BidModel:
 
     def probabilities(self, keys: Sequence[str | None], contexts: Sequence[Context] = ()) -> Floats:
         """One row per key and one column per campaign."""
-        return self.base_rates / self._run(keys, 1, list(map(self.context.rows, contexts)))[1]
+        return self.base_rates / self._run(keys, 1, contexts)[1].inverse_lifts
 
     def vectors(self, keys: Sequence[str]) -> Floats:
-        seed = self.encoder.hashing.seed
-        return in_batches(lambda some: self._embed(self.encoder.inputs(some, fingerprints(some, seed))[1])[0], keys)
+        """The embedding of each key, in a version that has one."""
+        return in_batches(lambda some: self._embedded(some, fingerprints(some, self.encoder.hashing.seed))[1], keys)
+
+    def _embedded(self, keys: Sequence[str], prints: Ints) -> tuple[list[str], Any]:
+        """The learnt key that each key is embedded as, or the empty string; and the vectors, or None."""
+        if self._embed is None:
+            return [""] * len(keys), None
+        vector_keys, feeds = self.encoder.inputs(keys, prints)
+        return vector_keys, self._embed(feeds)[0]
 
     def _run(
-        self, keys: Sequence[str | None], top: int, contexts: Sequence[ContextRows | None]
-    ) -> tuple[list[tuple[str | None, Basis]], Floats, Ints]:
+        self, keys: Sequence[str | None], top: int, contexts: Sequence[Context]
+    ) -> tuple[list[Match], HeadOutputs]:
         texts = [key or "" for key in keys]
         seed = self.encoder.hashing.seed
         prints = fingerprints(texts, seed)
-        embedded, feeds = self.encoder.inputs(texts, prints)
-        seen, rows = nearest(texts, prints, self._domains, seed)
-        offsets = np.zeros((len(texts), len(self.names)), np.float32)
-        matches: list[tuple[str | None, Basis]] = []
-        unknown = []
-        for index, (key, vector_key, weight_key) in enumerate(zip(texts, embedded, seen, strict=True)):
-            # Both are the key or its parents, so the longer is the nearer. Nothing above the vector's key counts.
-            if weight_key and len(weight_key) >= len(vector_key):
-                self._read_weights(rows[index], offsets, index)
-            if key and key in (vector_key, weight_key):
-                matches.append((key, "embedding" if key == vector_key else "examples"))
-            elif vector_key or weight_key:
-                matches.append((max(vector_key, weight_key, key=len), "parent"))
-            elif key and self.encoder.names:
-                matches.append((None, "name"))
+        vector_keys, vectors = self._embedded(texts, prints)
+        example_keys, _ = nearest(texts, prints, self._domains, seed)
+        inputs = HeadInputs([], [], [], contexts if any(contexts) else (), vectors)
+        matches = []
+        for key, vector_key, example_key in zip(texts, vector_keys, example_keys, strict=True):
+            match = self._match(key, vector_key, example_key)
+            matches.append(match)
+            # Weights of a parent above the vector's key do not count.
+            has_weights = not key or example_key == match.matched
+            inputs.weight_keys.append(example_key if has_weights else None)
+            inputs.spelt_keys.append(match.matched or key)
+            if vector_key:
+                inputs.knowledge.append(Knowledge.VECTOR)
             else:
-                matches.append((None, "none"))
-                unknown.append(index)
-        if any(contexts):
-            offsets += self.context.offsets(contexts)
-        (vectors,) = self._embed(feeds)
-        inverse_lifts, best = self._heads({"vectors": vectors, "offsets": offsets, "top": np.array([top])})
-        if unknown:
-            inverse_lifts[unknown], best[unknown] = 1, np.arange(top)
-        return matches, inverse_lifts, best
+                inputs.knowledge.append(Knowledge.NOTHING if match.basis == "none" else Knowledge.NAME)
+        return matches, self._heads.run(inputs, top)
 
-    def _read_weights(self, row: int, offsets: Floats, index: int) -> None:
-        start, stop = self._starts[row], self._starts[row + 1]
-        if stop - start == len(self.names):
-            offsets[index] = self._weights[start:stop]
-        else:
-            offsets[index].put(self._weight_columns[start:stop], self._weights[start:stop])
+    def _match(self, key: str, vector_key: str, example_key: str) -> Match:
+        if key and key in (vector_key, example_key):
+            return Match(key, "embedding" if key == vector_key else "examples")
+        if vector_key or example_key:
+            # Both are parents of the key, so the longer is the nearer.
+            return Match(max(vector_key, example_key, key=len), "parent")
+        return Match(None, "name" if key and self.encoder.names else "none")
 
     def _filtered(self, inverse_lifts: Floats, query: Query, top: int, tables: Ints | None) -> list[list[Score]]:
         if query.campaigns is None:

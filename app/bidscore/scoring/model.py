@@ -3,27 +3,42 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from bidscore.answers import BidAnswer, Campaigns, Inventory, ModelInfo, Sites
-from bidscore.errors import NotReadyError, StoreError, UnknownSiteError
-from bidscore.features.context import request_context
+from bidscore.answers import BidAnswer, Campaigns, ImpScores, Inventory, ModelInfo, Sites
+from bidscore.errors import NotReadyError, StoreError, TooLargeError, UnknownSiteError
+from bidscore.features.context import Context
 from bidscore.features.inventory import request_inventory
 from bidscore.features.request import BidRequest, parse_request
 from bidscore.features.session import SessionRequest
-from bidscore.scoring.bids import BidModel
-from bidscore.scoring.context import ContextRows
-from bidscore.scoring.query import Query
+from bidscore.scoring.bids import BidModel, Ranking
+from bidscore.scoring.prices import add_prices, pricings
+from bidscore.scoring.query import MAX_IMPRESSIONS, MOST_SCORES, Query
 from bidscore.scoring.runtime import Provider
 from bidscore.scoring.sessions import SiteModel
 from bidscore.slicing import finish
 from bidscore.store.manifest import Manifest
 from bidscore.store.versions import Store
 
-# All that is taken from a request: its inventory key, the field that it came from, and its context if that is used.
-Found = tuple[str | None, str | None, ContextRows | None]
+
+class ImpFeatures(NamedTuple):
+    """One impression to score. Its id is read only when the answer names it."""
+
+    id: str
+    context: Context
+
+
+class RequestFeatures(NamedTuple):
+    """All that is taken from a request. `source` is the field that the inventory key came from."""
+
+    key: str | None
+    source: str | None
+    imps: tuple[ImpFeatures, ...]
+
+
+_INVENTORY_ALONE = (ImpFeatures("", ()),)
 
 
 class Model:
@@ -46,7 +61,7 @@ class Model:
             self._sites[name] = earlier.site(name) if earlier and unchanged else SiteModel(store, site, provider)
         providers = [site.graph.provider for site in self._sites.values()]
         self.provider = self._bids.provider if self._bids else next(iter(providers), None)
-        self.uses_context = bool(self._bids and self._bids.context.used)
+        self.pricings = pricings(manifest)
         self._check_probes()
 
     @classmethod
@@ -65,9 +80,7 @@ class Model:
         return self._sites[name]
 
     def campaigns(self) -> Campaigns:
-        return Campaigns(
-            self.version, [each.summary for each in self.manifest.bids.campaigns] if self.manifest.bids else []
-        )
+        return Campaigns(self.version, [each.summary for each in self.manifest.campaigns()])
 
     def sites(self) -> Sites:
         return Sites(self.version, [site.summary for _, site in sorted(self.manifest.sites.items())])
@@ -75,28 +88,61 @@ class Model:
     def info(self) -> ModelInfo:
         return ModelInfo(self.version, self.manifest.format_version, self.provider)
 
-    def context(self, request: BidRequest, query: Query) -> ContextRows | None:
-        if not (self.uses_context and query.context):
-            return None
-        return self.bids.context.rows(request_context(request, time.time() if query.at is None else query.at))
+    def imps(self, request: BidRequest, query: Query) -> tuple[ImpFeatures, ...]:
+        """The impressions that the query asks about: the first, or with per_imp all of them."""
+        reader = self.bids.context_reader
+        uses_context = query.context and reader.names
+        if not (uses_context or query.per_imp):
+            return _INVENTORY_ALONE
+        assert request.imp
+        now = time.time() if query.at is None else query.at
+        if not query.per_imp:
+            return (ImpFeatures("", reader.from_request(request, request.imp[0], now, query)),)
+        if len(request.imp) > MAX_IMPRESSIONS or len(request.imp) * self.width(query) > MOST_SCORES:
+            raise TooLargeError(f"imp: per_imp scores at most {MAX_IMPRESSIONS}, and gives {MOST_SCORES:,} scores")
+        return tuple(
+            ImpFeatures(
+                str(number if imp.id is None else imp.id),
+                reader.from_request(request, imp, now, query) if uses_context else (),
+            )
+            for number, imp in enumerate(request.imp, 1)
+        )
 
-    def find(self, request: BidRequest, query: Query) -> Found:
-        return *request_inventory(request), self.context(request, query)
+    def features(self, request: BidRequest, query: Query) -> RequestFeatures:
+        return RequestFeatures(*request_inventory(request), self.imps(request, query))
 
-    def answer(self, inventory: Sequence[Found], query: Query) -> list[BidAnswer]:
+    def width(self, query: Query) -> int:
+        """The most scores that the query can give for one impression."""
+        return min(query.limit(), len(query.campaigns or self.bids.names), len(self.bids.names))
+
+    def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
+        """Each key's scores, with the bids that the rules give."""
+        rankings = self.bids.rank(keys, query, contexts)
+        if self.pricings:
+            for key, ranking in zip(keys, rankings, strict=True):
+                add_prices(ranking.scores, key, self.pricings)
+        return rankings
+
+    def answer(self, requests: Sequence[RequestFeatures], query: Query) -> list[BidAnswer]:
         """Answers with empty ids, which the caller fills in."""
-        bids = self.bids
-        unknown = [name for name in query.campaigns or () if name not in bids.columns]
-        rankings = bids.rank([found[0] for found in inventory], query, [found[2] for found in inventory])
-        return [
-            BidAnswer("", self.version, Inventory(key, matched, basis, source), scores, unknown)
-            for (key, source, _), (matched, basis, scores) in zip(inventory, rankings, strict=True)
-        ]
+        unknown = [name for name in query.campaigns or () if name not in self.bids.columns]
+        keys = [request.key for request in requests for _ in request.imps]
+        contexts = [imp.context for request in requests for imp in request.imps]
+        rankings = iter(self.rank(keys, query, contexts))
+        answers = []
+        for request in requests:
+            own = [next(rankings) for _ in request.imps]
+            inventory = Inventory(request.key, own[0].matched, own[0].basis, request.source)
+            answer = BidAnswer("", self.version, inventory, own[0].scores, unknown)
+            if query.per_imp:
+                answer.imps = [ImpScores(imp.id, each.scores) for imp, each in zip(request.imps, own, strict=True)]
+            answers.append(answer)
+        return answers
 
     def probe_bid(self, request: dict[str, Any]) -> dict[str, Any]:
         """The part of an answer that does not depend on the version's name or on the order of near ties."""
         query = Query(campaigns=tuple(self.bids.names[:5]), at=0)
-        (answer,) = self.answer([self.find(parse_request(msgspec.json.encode(request)), query)], query)
+        (answer,) = self.answer([self.features(parse_request(msgspec.json.encode(request)), query)], query)
         scores = {f"probability of {score.campaign}": score.probability for score in answer.scores}
         return {"basis": answer.inventory.basis, **scores}
 

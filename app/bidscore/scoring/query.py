@@ -11,6 +11,7 @@ from bidscore.errors import MalformedError
 
 DEFAULT_TOP = 10
 MOST_SCORES = 100_000
+MAX_IMPRESSIONS = 100  # in one request with per_imp
 
 
 class Query(NamedTuple):
@@ -19,6 +20,8 @@ class Query(NamedTuple):
     min_percentile: float = 0.0
     context: bool = True
     at: float | None = None  # seconds since 1970
+    per_imp: bool = False
+    exchange: str | None = None
 
     def limit(self) -> int:
         return self.top or (len(self.campaigns) if self.campaigns else DEFAULT_TOP)
@@ -32,6 +35,8 @@ class Selection(TypedDict, total=False):
     min_percentile: float | None
     at: datetime | float | None
     context: bool
+    per_imp: bool
+    exchange: str | None
 
 
 def query_string(selection: Selection) -> str:
@@ -43,29 +48,38 @@ def query_string(selection: Selection) -> str:
         "campaigns": names if names is None or isinstance(names, str) else ",".join(names),
         "at": at.isoformat() if isinstance(at, datetime) else at,
         "context": None if selection.get("context", True) else "off",
+        "per_imp": "true" if selection.get("per_imp") else None,
     }
     return urlencode({name: value for name, value in spelt.items() if value is not None})
 
 
 @lru_cache(maxsize=64)
 def parse_query(text: bytes) -> Query:
-    top, names, floor, context, at = None, list[str](), 0.0, True, None
+    query = Query()
+    names: list[str] = []
     for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
         match name:
             case "top":
                 top = int(value) if value.isascii() and value.isdigit() and len(value) < 10 else 0
                 _require(1 <= top <= MOST_SCORES, f"top: must be a whole number from 1 to {MOST_SCORES}")
+                query = query._replace(top=top)
             case "campaigns":
                 names += campaign_names(value)
             case "min_percentile":
                 floor = _number(value)
                 _require(0 <= floor <= 100, "min_percentile: must be a number from 0 to 100")
+                query = query._replace(min_percentile=floor)
             case "context":
                 _require(value in ("on", "off"), "context: must be on or off")
-                context = value == "on"
+                query = query._replace(context=value == "on")
             case "at":
-                at = moment(value)
-    return Query(top, tuple(dict.fromkeys(names)) or None, floor, context, at)
+                query = query._replace(at=moment(value))
+            case "per_imp":
+                _require(value.lower() in ("true", "false", "1", "0"), "per_imp: must be true or false")
+                query = query._replace(per_imp=value.lower() in ("true", "1"))
+            case "exchange":
+                query = query._replace(exchange=value)
+    return query._replace(campaigns=tuple(dict.fromkeys(names)) or None)
 
 
 def campaign_names(text: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """ONNX Runtime sessions, on the provider that was asked for or not at all."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -20,7 +20,8 @@ _INSTALL_GPU = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnx
 
 
 class Graph:
-    def __init__(self, path: Path, provider: Provider) -> None:
+    def __init__(self, path: Path, provider: Provider, outputs: Sequence[str] = ()) -> None:
+        """Calls return the `outputs` that are named, or else all of them."""
         options = onnxruntime.SessionOptions()
         # A worker is one core; more cores are more workers.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -37,7 +38,7 @@ class Graph:
         if provider == "cuda" and self.provider != CUDA:
             raise BidscoreError("--provider cuda: CUDA did not start; check the driver, CUDA and cuDNN libraries")
         session.disable_fallback()
-        self._outputs = [output.name for output in session.get_outputs()]
+        self._outputs = list(outputs) or [output.name for output in session.get_outputs()]
         self._run: Callable[..., list[Array]] = session.run
 
     def __call__(self, feeds: dict[str, Array]) -> list[Array]:

@@ -31,25 +31,34 @@ def score_batch(service: Service, query_string: bytes, body: bytes) -> Sliced[by
     answers, query = service.current(), parse_query(query_string)
     body = yield from inflate(body, BATCH_BYTES)
     items = _split(body)
-    width = min(query.limit(), len(query.campaigns or answers.model.bids.names), len(answers.model.bids.names))
-    if len(items) * width > MOST_SCORES:
-        raise TooLargeError(f"requests: a batch gives at most {MOST_SCORES:,} scores; send fewer, or lower top")
+    width = answers.model.width(query)
+    _require_few_scores(len(items) * width)
+    impressions = 0
     results = [b""] * len(items)
-    step = max(min(_REQUESTS_PER_SLICE, _SCORES_PER_SLICE // width), 1)
+    # With per_imp, one request can fill a slice by itself.
+    step = 1 if query.per_imp else max(min(_REQUESTS_PER_SLICE, _SCORES_PER_SLICE // width), 1)
     for start in range(0, len(items), step):
         yield
-        requests = {}
+        ids, features = {}, []
         for at in range(start, min(start + step, len(items))):
             try:
-                requests[at] = parse_request(bytes(items[at]))
+                request = parse_request(bytes(items[at]))
+                features.append(answers.model.features(request, query))
+                ids[at] = request.id
             except BidscoreError as fault:
                 results[at] = refusal_body(fault)
-        found = [answers.model.find(request, query) for request in requests.values()]
-        entries = answers.compute(found, query) if found else []
-        for (at, request), entry in zip(requests.items(), entries, strict=True):
+        impressions += sum(len(each.imps) for each in features)
+        _require_few_scores(impressions * width)
+        entries = answers.compute(features, query) if features else []
+        for (at, request_id), entry in zip(ids.items(), entries, strict=True):
             service.metrics.cells[entry[1]] += 1
-            results[at] = with_id(request.id, entry)
+            results[at] = with_id(request_id, entry)
     return b'{"results":[%b]}' % b",".join(results)
+
+
+def _require_few_scores(scores: int) -> None:
+    if scores > MOST_SCORES:
+        raise TooLargeError(f"requests: a batch gives at most {MOST_SCORES:,} scores; send fewer, or lower top")
 
 
 def _split(body: bytes) -> list[Raw]:

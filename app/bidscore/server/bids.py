@@ -10,6 +10,7 @@ from bidscore.features.documents import REQUEST_BYTES
 from bidscore.features.inventory import request_inventory
 from bidscore.features.request import parse_request
 from bidscore.inflating import GZIP, inflate
+from bidscore.scoring.model import RequestFeatures
 from bidscore.scoring.query import parse_query
 from bidscore.server.cache import Answers, Entry, Key, with_id
 from bidscore.server.metrics import CELL
@@ -20,7 +21,7 @@ MOST_QUEUED = 64
 _FULL_RUN = 24  # past this many keys, a run's fixed cost no longer matters
 _GATHERING_SHARE = 0.3  # of a bid's budget, which it may spend while turns keep bringing more
 _HITS, _MISSES = CELL["cache", "hit"], CELL["cache", "miss"]
-_NO_KEY: Key = (None, None, None, b"")
+_NO_KEY: Key = (None, None, (), b"")
 
 
 class Caller(Protocol):
@@ -96,10 +97,10 @@ class BidQueue:
                 # long costs a system call, so it is asked only when that could be too long.
                 if now - arrived > budget or (now - self._last_turn > budget and caller.waited() > budget):
                     raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
-                context = model.context(request, parse_query(query)) if model.uses_context else None
+                imps = model.imps(request, parse_query(query))
                 # A key is its own key, so a domain that is found as it was sent needs no normalising.
-                request_id, key = request.id, (site.domain if site else None, "site.domain", context, query)
-                outcome = cached(key) or cached(key := (*request_inventory(request), context, query))
+                request_id, key = request.id, (site.domain if site else None, "site.domain", imps, query)
+                outcome = cached(key) or cached(key := (*request_inventory(request), imps, query))
                 if outcome:
                     hits += 1
                 else:
@@ -128,7 +129,8 @@ class BidQueue:
         for query, keys in by_query.items():
             try:
                 answers = self._serving or self._service.current()
-                entries = dict(zip(keys, answers.compute([key[:3] for key in keys], parse_query(query)), strict=True))
+                requests = [RequestFeatures(*key[:3]) for key in keys]
+                entries = dict(zip(keys, answers.compute(requests, parse_query(query)), strict=True))
                 answers.remember(entries)
                 found.update(entries)
             except Exception as fault:

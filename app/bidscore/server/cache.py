@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from bidscore.scoring.context import ContextRows
-from bidscore.scoring.model import Found, Model
+from bidscore.scoring.model import ImpFeatures, Model, RequestFeatures
 from bidscore.scoring.query import Query
 from bidscore.server.metrics import CELL
 
-# The inventory key, its source, the context and the query string: all that an answer depends on, besides its id.
-Key = tuple[str | None, str | None, ContextRows | None, bytes]
+# The inventory key, its source, the impressions and the query string: all that an answer depends on, besides its id.
+Key = tuple[str | None, str | None, tuple[ImpFeatures, ...], bytes]
 Entry = tuple[bytes, int]  # the answer from just after its id, and the metrics cell of its basis
 
 _encode = msgspec.json.Encoder().encode
@@ -19,6 +18,7 @@ _BEFORE_TAIL = len(b'{"id":""')
 # Rehashing or freeing one large dictionary would stall the loop for longer than a bid's budget.
 _ENTRIES_PER_SHARD = 1024
 _BYTES_PER_ENTRY = 1200  # a little over an answer with ten scores; longer ones count for more
+_BYTES_PER_VALUE = 110  # what Python takes to hold one value of a context, besides its letters
 
 
 class Answers:
@@ -34,10 +34,10 @@ class Answers:
             shard.move_to_end(key)
         return entry
 
-    def compute(self, inventory: Sequence[Found], query: Query) -> list[Entry]:
+    def compute(self, requests: Sequence[RequestFeatures], query: Query) -> list[Entry]:
         return [
             (_encode(answer)[_BEFORE_TAIL:], CELL["inventory", answer.inventory.basis])
-            for answer in self.model.answer(inventory, query)
+            for answer in self.model.answer(requests, query)
         ]
 
     def remember(self, new: dict[Key, Entry]) -> None:
@@ -60,4 +60,5 @@ def with_id(request_id: object, entry: Entry) -> bytes:
 
 
 def _cost(key: Key, entry: Entry) -> int:
-    return 1 + (len(key[3]) + len(entry[0])) // _BYTES_PER_ENTRY
+    context = sum(_BYTES_PER_VALUE + len(value) for imp in key[2] for _, value in imp.context)
+    return 1 + (len(key[3]) + len(entry[0]) + context) // _BYTES_PER_ENTRY

@@ -10,7 +10,7 @@ from msgspec import Struct
 from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, ModelInfo, Prediction, Sites
 from bidscore.features.request import BidRequest
 from bidscore.features.session import SessionRequest
-from bidscore.scoring.query import MOST_SCORES
+from bidscore.scoring.query import MAX_IMPRESSIONS, MOST_SCORES
 
 
 class Status(Struct):
@@ -37,6 +37,8 @@ SCORE_PARAMETERS = [
         ("min_percentile", "Leave out lower scores.", {"type": "number", "minimum": 0, "maximum": 100}),
         ("at", "The request's time, for replay: ISO 8601 or seconds since 1970.", {"type": "string"}),
         ("context", "`off` scores the inventory alone.", {"type": "string", "enum": ["on", "off"]}),
+        ("per_imp", f"Also score each impression, up to {MAX_IMPRESSIONS}.", {"type": "boolean"}),
+        ("exchange", "The exchange that sent the request, as the impression log names it.", {"type": "string"}),
     )
 ]
 _TYPES = (

@@ -1,16 +1,12 @@
 """What a version's manifest holds."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
 from bidscore.answers import CampaignSummary, Summary
-from bidscore.errors import NewerFormatError, StoreError
+from bidscore.store.formats import Format
 
-FORMAT_VERSION = 1
-
-T = TypeVar("T")
 FileName = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z")]
 
 
@@ -19,6 +15,7 @@ class Part(Struct, frozen=True):
 
     id: FileName
     files: dict[FileName, str]
+    format_version: int = 1
 
 
 class Hashing(Struct, frozen=True):
@@ -43,15 +40,18 @@ class Campaign(Struct, frozen=True):
     examples: FileName  # the file of counts that it was fitted on, kept beside the checkpoint
     metrics: dict[str, float | None]
     context: list[str] = []  # the fields of a request that it uses beside the inventory
+    fit: FileName | None = None  # the file of its weights, kept there too; format 1 derived the name
+    shared: FileName | None = None  # the file of the weights that it shares with other campaigns
+    last_day: int | None = None  # of its examples, counted from 1970
 
 
 class Bids(Struct, frozen=True):
-    """Campaign heads, in name order, with the embedding snapshot that they were fitted on."""
+    """Campaign heads, in name order, with the embedding snapshot that they were fitted on, if any."""
 
     hashing: Hashing
     suffix_list: str
     names: bool
-    embedding: Part
+    embedding: Part | None
     heads: Part
     campaigns: list[Campaign]
     probes: list[Probe] = []
@@ -86,30 +86,50 @@ class Site(Struct, frozen=True):
     evidence: Evidence = Evidence()
 
 
+class Rule(Struct, frozen=True, omit_defaults=True):
+    """How one campaign's scores become bids. `blocked` holds inventory keys."""
+
+    value: float | None = None
+    base_cpm: float | None = None
+    max_cpm: float | None = None
+    paused: bool = False
+    blocked: list[str] = []
+
+
 class Manifest(Struct, frozen=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = Format.MANIFEST.number
     version: str = ""
     created_at: float = 0.0
     bids: Bids | None = None
     sites: dict[str, Site] = {}
+    rules: dict[str, Rule] = {}
+    removed: list[str] = []  # campaigns that `models remove` took out, and that have not been trained since
+
+    def campaigns(self) -> list[Campaign]:
+        return self.bids.campaigns if self.bids else []
 
     def parts(self) -> list[Part]:
-        bids = [self.bids.embedding, self.bids.heads] if self.bids else []
-        return bids + [site.part for site in self.sites.values()]
+        return [part for part, _ in self._parts_with_formats()]
 
+    def require_readable_parts(self) -> None:
+        for part, kind in self._parts_with_formats():
+            kind.require_readable(part.format_version, f"version {self.version}")
 
-class _Versioned(Struct):
-    format_version: int
+    def training_files(self) -> set[str]:
+        """The names of the counts and the fitted weights that this version's campaigns came from."""
+        names = {name for each in self.campaigns() for name in (each.examples, self.fit_file(each), each.shared)}
+        return {name for name in names if name}
 
+    def fit_file(self, campaign: Campaign) -> str:
+        if campaign.fit:
+            return campaign.fit
+        assert self.bids and self.bids.embedding
+        return f"{campaign.examples}.{self.bids.embedding.id}.{campaign.head}"
 
-def decode_versioned(content: bytes, shape: type[T], what: str) -> T:
-    """Read the format version first, so that a newer file is reported as newer and not as damaged."""
-    try:
-        found = msgspec.json.decode(content, type=_Versioned).format_version
-        if found != FORMAT_VERSION:
-            raise NewerFormatError(
-                f"{what} has format {found} and this release reads {FORMAT_VERSION}: upgrade bidscore"
-            )
-        return msgspec.json.decode(content, type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError) as fault:
-        raise StoreError(f"{what} is damaged: {fault}") from None
+    def _parts_with_formats(self) -> list[tuple[Part, Format]]:
+        parts = []
+        if self.bids and self.bids.embedding:
+            parts.append((self.bids.embedding, Format.EMBEDDING))
+        if self.bids:
+            parts.append((self.bids.heads, Format.HEADS))
+        return parts + [(site.part, Format.SITE) for site in self.sites.values()]

@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from bidscore.errors import StoreError
 from bidscore.store import files
-from bidscore.store.manifest import FORMAT_VERSION, FileName, Manifest, Part, decode_versioned
+from bidscore.store.formats import Format, decode_versioned
+from bidscore.store.manifest import FileName, Manifest, Part
 
 _VERSION_NAME = re.compile(r"\w[\w.-]*")
 _HISTORY = 100
@@ -22,7 +23,7 @@ _HISTORY = 100
 class Pointer(Struct):
     """The serving version is the last; a rollback returns to the one before it."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = Format.POINTER.number
     history: list[FileName] = []
 
 
@@ -40,7 +41,7 @@ class Store:
             content = self._pointer.read_bytes()
         except FileNotFoundError:
             return []
-        return decode_versioned(content, Pointer, str(self._pointer)).history
+        return decode_versioned(content, Pointer, Format.POINTER, str(self._pointer)).history
 
     def current(self) -> str | None:
         history = self.history()
@@ -60,9 +61,10 @@ class Store:
             content, expected = (folder / "manifest.json").read_bytes(), (folder / "manifest.sha256").read_bytes()
         except OSError as fault:
             raise StoreError(f"version {version} is incomplete: {fault.strerror}: {fault.filename}") from None
-        manifest = decode_versioned(content, Manifest, f"the manifest of version {version}")
+        manifest = decode_versioned(content, Manifest, Format.MANIFEST, f"the manifest of version {version}")
         if hashlib.sha256(content).hexdigest().encode() != expected.strip():
             raise StoreError(f"the manifest of version {version} is damaged: its checksum does not match")
+        manifest.require_readable_parts()
         return manifest
 
     def current_or_empty(self) -> Manifest:
@@ -89,12 +91,12 @@ class Store:
     def lock(self, name: str, *, shared: bool = False) -> AbstractContextManager[None]:
         return files.locked(self.root / "locks" / name, shared=shared)
 
-    def add_part(self, write: Callable[[Path], object]) -> Part:
+    def add_part(self, write: Callable[[Path], object], format_version: int = 1) -> Part:
         """Store the files that `write` puts in the folder that it is given, or reuse an equal part."""
         with files.staging(self.parts) as folder:
             write(folder)
             sums = files.checksums(folder)
-            part = Part(hashlib.sha256(msgspec.json.encode(sums)).hexdigest()[:32], sums)
+            part = Part(hashlib.sha256(msgspec.json.encode(sums)).hexdigest()[:32], sums, format_version)
             with self.lock("parts"):
                 if not self.is_whole(part):
                     if self.folder(part).exists():
@@ -108,7 +110,9 @@ class Store:
             now = time.time()
             stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
             version = f"{stamp}-{int(now % 1 * 1000):03}{secrets.token_hex(2)}"
-            manifest = msgspec.structs.replace(change(self.current_or_empty()), version=version, created_at=now)
+            manifest = msgspec.structs.replace(
+                change(self.current_or_empty()), format_version=Format.MANIFEST.number, version=version, created_at=now
+            )
             self.add_manifest(manifest)
             if publish:
                 self.point_at([*self.history(), version])

@@ -3,35 +3,42 @@
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import compress
 from pathlib import Path
+
+import numpy as np
 
 from bidscore.console import note
 from bidscore.errors import BidscoreError
+from bidscore.features.hashing import fingerprints
 from bidscore.features.hosts import parents
 from bidscore.inputs.inventory import read_items
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import find_files
-from bidscore.scoring.bids import BidModel
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
+from bidscore.store.manifest import Campaign
 from bidscore.store.versions import Store
+from bidscore_training.bidlists.factors import Bounds, mean_factor, normalised
 from bidscore_training.bidlists.platforms import PLATFORMS, Line, channel_file, channels
 from bidscore_training.campaigns.archive import Archive
+from bidscore_training.campaigns.counts import Counts
+from bidscore_training.campaigns.naming import MIN_IMPRESSIONS, nameable
 from bidscore_training.embeddings.checkpoint import Checkpoint
-from bidscore_training.embeddings.state import LEAST_VISITORS
 from bidscore_training.outputs import write_output
 
 _KEYS_AT_ONCE = 512
+_TINY_SHARE = 1e-9  # of the traffic, for a key that the campaign has not met
 
 
 @dataclass(frozen=True)
 class Settings:
     format: str
-    floor: float
-    cap: float
+    bounds: Bounds
+    normalise: bool
     limit: int | None
     owner: str | None
 
@@ -39,49 +46,91 @@ class Settings:
 def export_campaign(
     store: Store,
     version: str | None,
-    campaign: str,
+    name: str,
     settings: Settings,
     domains: Sequence[Path],
     reading: Reading,
     output: Path | None,
 ) -> None:
-    model, left_out = Model.open(store, version), Counter[str]()
-    if campaign not in model.bids.columns:
-        near = "".join(f"; is it {name!r}?" for name in get_close_matches(campaign, model.bids.names, 1))
-        raise BidscoreError(f"version {model.version} has no campaign {campaign!r}{near}")
-    traffic = _listed(domains, reading, left_out) if domains else _known(store, model, campaign, left_out)
-    lines = _within_limits(campaign, _scored(model.bids, campaign, traffic, settings), settings, left_out)
-    causes = [f"Left out {count:,} {reason}." for reason, count in left_out.items() if count]
-    if not lines:
-        raise BidscoreError(" ".join(["there is no domain to export: name some with --domains.", *causes]))
-    _write(campaign, lines, settings, output)
-    floored, capped = sum(a.score.lift < settings.floor for a in lines), sum(a.score.lift > settings.cap for a in lines)
-    note(f"Exported {len(lines):,} domains from version {model.version}, scored without context.")
-    note(f"{floored:,} are at the floor of {settings.floor:g}, and {capped:,} at the cap of {settings.cap:g}.")
-    for cause in causes:
-        note(cause)
-    if settings.format == "ttd":
-        keys = {line.key for line in lines}
-        if nested := sum(not keys.isdisjoint(parents(key)) for key in keys):
-            note(f"{nested:,} are subdomains of another line, and get the lower of the two factors.")
-        if not settings.owner:
-            note("The list has no owner yet: pass --owner with an ad group's id, or add one before posting it.")
-
-
-def _known(store: Store, model: Model, campaign: str, left_out: Counter[str]) -> dict[str, float]:
-    """A domain that fewer people went to could point at one of them."""
-    if not Checkpoint(store).exists():
+    model = Model.open(store, version)
+    if name not in model.bids.columns:
+        near = "".join(f"; is it {each!r}?" for each in get_close_matches(name, model.bids.names, 1))
+        raise BidscoreError(f"version {model.version} has no campaign {name!r}{near}")
+    campaign = model.manifest.campaigns()[model.bids.columns[name]]
+    counts = Archive(store).counts(campaign.examples, name) if store.examples.exists() else None
+    left_out = Counter[str]()
+    if domains:
+        traffic = _listed(domains, reading, left_out)
+    elif counts:
+        traffic = _known(store, model, campaign, counts, left_out)
+    else:
         raise BidscoreError(
             f"{store.root} is a replica, which keeps no names: pass --domains, or use the trainer's store"
         )
-    assert model.manifest.bids
-    counts = Archive(store).counts(model.manifest.bids.campaigns[model.bids.columns[campaign]].examples, campaign)
-    traffic, weight = Checkpoint(store).traffic(), counts.positive_weight + counts.negative_weight
-    for key, converters, share in zip(counts.keys, counts.converters, (weight / weight.sum()).tolist(), strict=True):
-        if converters >= LEAST_VISITORS:
-            traffic.setdefault(key, share)
-    reason = f"learnt domains whose names are not kept, as when fewer than {LEAST_VISITORS} visitors went there"
-    left_out[reason] = max(len(model.bids.encoder.learnt) - len(traffic), 0)
+    training_shares = _shares(counts) if counts else traffic
+    if pricing := model.pricings.get(name):
+        traffic = dict.fromkeys(pricing.rule.blocked, _TINY_SHARE) | traffic
+    lines = _within_limits(name, _scored(model, name, traffic, settings.bounds), settings, left_out)
+    causes = [f"Left out {count:,} {reason}." for reason, count in left_out.items() if count]
+    if not lines:
+        raise BidscoreError(" ".join(["there is no domain to export: name some with --domains.", *causes]))
+    if settings.normalise:
+        lines = normalised(lines, training_shares, settings.bounds)
+    _write(name, lines, settings, output)
+    note(f"Exported {len(lines):,} domains from version {model.version}, scored without context.")
+    for remark in (*_remarks(lines, training_shares, settings), *causes):
+        note(remark)
+    if campaign.summary.verdict != "good":
+        note(f"Warning: the verdict on {name} is {campaign.summary.verdict}. {campaign.summary.verdict_text}")
+    if pricing and pricing.rule.paused:
+        note(f"Warning: the rules pause {name}, and a list cannot. Pause it on the platform too.")
+
+
+def _remarks(lines: Sequence[Line], training_shares: dict[str, float], settings: Settings) -> Iterator[str]:
+    floor, cap = settings.bounds.floor, settings.bounds.cap
+    floored = sum(line.factor == floor for line in lines)
+    capped = sum(line.factor == cap for line in lines)
+    yield f"{floored:,} are at the floor of {floor:g}, and {capped:,} at the cap of {cap:g}."
+    listed = sum(training_shares.get(line.key, 0) for line in lines)
+    blank = training_shares.get("", 0)
+    yield (
+        f"They cover {listed:.0%} of the training traffic"
+        + (f", of which {blank:.0%} names no site or app" if blank else "")
+        + ". The rest keeps a factor of 1."
+    )
+    mean = mean_factor(lines, training_shares)
+    advice = "" if settings.normalise or round(mean, 2) == 1 else " --normalise brings it to 1."
+    yield f"The mean factor over that traffic is {mean:.2f}, so the mean bid is that many times the base bid.{advice}"
+    if settings.format == "ttd":
+        keys = {line.key for line in lines}
+        if nested := sum(not keys.isdisjoint(parents(key)) for key in keys):
+            yield f"{nested:,} are subdomains of another line, and get the lower of the two factors."
+        if not settings.owner:
+            yield "The list has no owner yet: pass --owner with an ad group's id, or add one before posting it."
+
+
+def _shares(counts: Counts) -> dict[str, float]:
+    weight = counts.positive_weight + counts.negative_weight
+    return dict(zip(counts.keys, (weight / weight.sum()).tolist(), strict=True))
+
+
+def _known(store: Store, model: Model, campaign: Campaign, counts: Counts, left_out: Counter[str]) -> dict[str, float]:
+    """Every key that the model knows and may name, with its share of the campaign's traffic where it has one."""
+    shares = _shares(counts)
+    traffic = Checkpoint(store).traffic() if Checkpoint(store).exists() and model.bids.encoder.learnt.size else {}
+    if counts.goal:
+        # Browsing says little about where this campaign's impressions are.
+        traffic = dict.fromkeys(traffic, _TINY_SHARE)
+    if campaign.shared and (shared := Archive(store).shared(campaign.shared)):
+        common = compress(shared.keys, shared.impressions >= MIN_IMPRESSIONS)
+        traffic |= dict.fromkeys(filter(None, common), _TINY_SHARE)
+    traffic |= dict.fromkeys(compress(counts.keys, nameable(counts)), _TINY_SHARE)
+    traffic |= {key: share for key, share in shares.items() if key in traffic and share}
+    known = np.union1d(
+        model.bids.encoder.learnt, fingerprints(list(filter(None, counts.keys)), model.bids.encoder.hashing.seed)
+    )
+    unnamed = np.setdiff1d(known, fingerprints(list(traffic), model.bids.encoder.hashing.seed))
+    left_out["learnt domains that too few people stand behind to be named"] = len(unnamed)
     return traffic
 
 
@@ -95,13 +144,15 @@ def _listed(paths: Sequence[Path], reading: Reading, left_out: Counter[str]) -> 
     return {key: count / counts.total() for key, count in counts.items() if key}
 
 
-def _scored(model: BidModel, campaign: str, traffic: dict[str, float], settings: Settings) -> list[Line]:
-    keys, query, lines = list(traffic), Query(campaigns=(campaign,)), []
+def _scored(model: Model, campaign: str, traffic: dict[str, float], bounds: Bounds) -> list[Line]:
+    keys = list(traffic)
+    pricing = model.pricings.get(campaign)
+    lines = []
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         some = keys[start : start + _KEYS_AT_ONCE]
-        for key, (_, basis, (score,)) in zip(some, model.rank(some, query), strict=True):
-            factor = min(max(round(score.lift, 3), settings.floor), settings.cap)
-            lines.append(Line(key, basis, score, factor, traffic[key]))
+        for key, (_, basis, (score,)) in zip(some, model.rank(some, Query(campaigns=(campaign,))), strict=True):
+            blocked = bool(pricing and pricing.blocks(key))
+            lines.append(Line(key, basis, score, 0 if blocked else bounds.factor(score.lift), traffic[key], blocked))
     return lines
 
 
@@ -113,15 +164,17 @@ def _within_limits(campaign: str, lines: list[Line], settings: Settings, left_ou
         return kept
 
     def by_lift(some: list[Line]) -> list[Line]:
-        return sorted(some, key=lambda line: (-line.score.lift, line.key))
+        return sorted(some, key=lambda line: (line.blocked, -line.score.lift, line.key))
 
     if not platform.apps:
         lines = keep([line for line in lines if line.key == line.entry], "apps, since this list holds domains only")
+    if not platform.blocks:
+        lines = keep([line for line in lines if not line.blocked], "that the rules block: exclude them on the platform")
     if platform.entry_bytes:
         longest = platform.entry_bytes
         lines = keep([line for line in lines if len(line.entry) <= longest], f"entries of more than {longest} bytes")
-    # An unlisted domain gets a factor of 1, so the lines to keep are the busy ones that are far from it.
-    lines.sort(key=lambda line: (-line.traffic * abs(math.log(max(line.factor, 0.01))), line.key))
+    # An unlisted domain gets a factor of 1, so the lines to keep are the blocked, then the busy ones far from 1.
+    lines.sort(key=lambda line: (not line.blocked, -line.traffic * abs(math.log(max(line.factor, 0.01))), line.key))
     if most := min(filter(None, (platform.lines, settings.limit)), default=None):
         lines = keep(lines[:most], f"domains that move the least spend, to stay within {most:,} lines")
     while platform.total_bytes and (size := len(platform.write(campaign, by_lift(lines), None))) > platform.total_bytes:
@@ -137,7 +190,7 @@ def _write(campaign: str, lines: Sequence[Line], settings: Settings, output: Pat
         tiers = {f"{name}.csv": (mean, members) for name, mean, members in channels(lines)}
         for name, (mean, members) in tiers.items():
             write_output(output / name, channel_file(members))
-            note(f"{output / name}: {len(members):,} entries, for a bid multiplier of {mean:g}")
+            note(f"{output / name}: {len(members):,} entries, with a mean factor of {mean:g}")
         for stale in output.glob("tier-[1-6].csv"):
             if stale.name not in tiers:
                 note(f"Warning: {stale} is from an earlier export, and its tier is now empty.")

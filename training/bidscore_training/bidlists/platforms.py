@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 
 from bidscore.answers import Basis, Score
 from bidscore.spreadsheets import write_rows
@@ -15,13 +16,14 @@ _TIERS = (0.5, 0.8, 1.25, 2, 4)
 
 @dataclass(frozen=True)
 class Line:
-    """`traffic` is the domain's share of visits."""
+    """`traffic` is the domain's share of the traffic. A line that the rules block has a factor of 0."""
 
     key: str
     basis: Basis
     score: Score
     factor: float
     traffic: float
+    blocked: bool = False
 
     @property
     def entry(self) -> str:
@@ -30,10 +32,11 @@ class Line:
 
 @dataclass(frozen=True)
 class Platform:
-    """`write` takes the campaign's name, its lines with the highest lift first, and the list's owner."""
+    """`write` takes the campaign's name, its lines with the highest factor first, and the list's owner."""
 
     write: Callable[[str, Sequence[Line], str | None], str]
     apps: bool = True
+    blocks: bool = True  # whether a factor of 0 can be given
     lines: int | None = None
     entry_bytes: int | None = None
     total_bytes: int | None = None
@@ -45,8 +48,20 @@ def _csv(rows: Sequence[Sequence[object]]) -> str:
 
 
 def _scores(campaign: str, lines: Sequence[Line], _: str | None) -> str:
-    rows = [(a.key, a.basis, campaign, a.score.probability, a.score.lift, a.score.percentile, a.factor) for a in lines]
-    return _csv([("domain", "basis", "campaign", "probability", "lift", "percentile", "bid_factor"), *rows])
+    numbers = ("probability", "lift", "percentile")
+    priced = ("cpm",) if any(line.score.cpm is not None for line in lines) else ()
+    rows = [
+        (
+            line.key,
+            line.basis,
+            campaign,
+            *attrgetter(*numbers)(line.score),
+            line.factor,
+            *[line.score.cpm] * len(priced),
+        )
+        for line in lines
+    ]
+    return _csv([("domain", "basis", "campaign", *numbers, "bid_factor", *priced), *rows])
 
 
 def _trade_desk(campaign: str, lines: Sequence[Line], owner: str | None) -> str:
@@ -91,8 +106,8 @@ def _bonsai(campaign: str, lines: Sequence[Line], _: str | None) -> str:
 
 PLATFORMS = {
     "csv": Platform(_scores),
-    "ttd": Platform(_trade_desk, apps=False, lines=10_000),
-    "dv360": Platform(_dv360, entry_bytes=240),
+    "ttd": Platform(_trade_desk, lines=10_000),
+    "dv360": Platform(_dv360, blocks=False, entry_bytes=240),
     # Xandr's limit is 3 MiB once compiled, which only it can measure.
     "xandr": Platform(_bonsai, apps=False, total_bytes=2 << 20),
 }

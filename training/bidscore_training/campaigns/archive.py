@@ -1,118 +1,100 @@
-"""Each campaign's counts, kept beside the checkpoint so that it can be refitted, and its head on each snapshot.
+"""Each campaign's counts and fitted weights, kept beside the checkpoint so that it can be refitted and exported again.
 
-Files are named after their content and versions name the files, so a rollback also returns to the earlier data.
+Files are named after their content and versions name the files, so a rollback also returns to the earlier data. A file
+is a record in MessagePack, deflated, in which every array says its own type and shape.
 """
 
 import hashlib
 import zlib
-from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from bidscore.errors import StoreError
 from bidscore.store import files
-from bidscore.store.manifest import FORMAT_VERSION, Part, decode_versioned
+from bidscore.store.formats import Format
+from bidscore.store.manifest import Campaign, Manifest
 from bidscore.store.versions import Store
-from bidscore_training.campaigns.counts import CELL, Counts
-from bidscore_training.campaigns.head import Head
+from bidscore_training.campaigns import archive_v1
+from bidscore_training.campaigns.counts import Counts
+from bidscore_training.campaigns.head import Head, Shared
+
+T = TypeVar("T")
 
 
-class _StoredCounts(Struct):
+class _File(Struct):
     format_version: int
-    campaign: str
-    data_through: str | None
-    window: str | None
-    people: int | None
-    keys: list[str]
-    cells: bytes  # deflated
-    converters: bytes
-
-
-class _StoredHead(Struct):
-    format_version: int
-    intercept: float
-    dense: bytes
-    sparse: bytes
-    context: bytes
-    percentile_grid: list[list[float]]
-    percentiles: bytes
-    metrics: dict[str, float | None]
-    terms: list[str]
-    held_out: list[list[float]]
+    record: Raw
 
 
 class Archive:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._folder = store.examples
 
     def add_counts(self, counts: Counts) -> str:
-        arrays = (zlib.compress(each.tobytes(), 1) for each in (counts.cells, counts.converters.astype("<f8")))
-        stored = _StoredCounts(
-            FORMAT_VERSION, counts.campaign, counts.data_through, counts.window, counts.people, counts.keys, *arrays
-        )
-        content = msgspec.json.encode(stored)
-        name = _content_name(content)
-        files.write_atomically(self._store.examples / name, content)
-        return name
+        """Returns the file's name, as do the other methods that add."""
+        return self._add(counts, Format.COUNTS)
+
+    def add_fit(self, fit: Head | Shared) -> str:
+        return self._add(fit, Format.FIT)
 
     def counts(self, name: str, campaign: str) -> Counts:
-        path = self._store.examples / name
-        content = path.read_bytes() if path.exists() else b""
-        if _content_name(content) != name:
+        path = self._folder / name
+        content = self._read(name)
+        if content is None:
             raise StoreError(f"the examples kept for {campaign} are missing or damaged ({path}): train it again")
-        stored = decode_versioned(content, _StoredCounts, str(path))
-        cells = np.frombuffer(zlib.decompress(stored.cells), CELL)
-        converters = np.frombuffer(zlib.decompress(stored.converters), "<f8")
-        return Counts(
-            stored.campaign, stored.keys, cells, converters, stored.data_through, stored.window, stored.people
-        )
+        if content.startswith(b"{"):
+            return archive_v1.decode_counts(content, str(path))
+        return _decode(content, Counts, Format.COUNTS, str(path))
 
-    def add_head(self, examples: str, embedding: Part, kind: str, head: Head) -> None:
-        stored = _StoredHead(
-            FORMAT_VERSION,
-            head.intercept,
-            head.dense.tobytes(),
-            head.sparse.tobytes(),
-            head.context.tobytes(),
-            head.percentile_grid.tolist(),
-            head.percentiles.tobytes(),
-            head.metrics,
-            head.terms,
-            head.held_out.tolist(),
-        )
-        content = msgspec.json.encode(stored)
-        files.write_atomically(self._head_path(examples, embedding, kind), hashlib.sha256(content).digest() + content)
+    def head(self, manifest: Manifest, campaign: Campaign) -> Head | None:
+        """None when the file is missing or damaged, so that the campaign must be fitted again."""
+        if campaign.fit is None:
+            return archive_v1.read_head(self._folder / manifest.fit_file(campaign))
+        return self._fit(campaign.fit, Head)
 
-    def head(self, examples: str, embedding: Part, kind: str) -> Head | None:
-        """None when it must be fitted: heads here only save time."""
-        path = self._head_path(examples, embedding, kind)
+    def shared(self, name: str) -> Shared | None:
+        return self._fit(name, Shared)
+
+    def _fit(self, name: str, shape: type[T]) -> T | None:
+        content = self._read(name)
+        return None if content is None else _decode(content, shape, Format.FIT, str(self._folder / name))
+
+    def _add(self, record: object, kind: Format) -> str:
+        encoded = Raw(msgspec.msgpack.encode(record, enc_hook=_encode_array))
+        content = zlib.compress(msgspec.msgpack.encode(_File(kind.number, encoded)), 1)
+        name = _content_name(content)
+        files.write_atomically(self._folder / name, content)
+        return name
+
+    def _read(self, name: str) -> bytes | None:
+        path = self._folder / name
         content = path.read_bytes() if path.exists() else b""
-        if hashlib.sha256(content[32:]).digest() != content[:32]:
-            return None
-        stored = decode_versioned(content[32:], _StoredHead, str(path))
-        dense, sparse, context = (
-            np.frombuffer(each, np.float32) for each in (stored.dense, stored.sparse, stored.context)
-        )
-        grid, percentiles = (
-            np.array(stored.percentile_grid),
-            np.frombuffer(stored.percentiles, np.uint16).reshape(2, -1),
-        )
-        return Head(
-            stored.intercept,
-            dense,
-            sparse,
-            context,
-            grid,
-            percentiles,
-            stored.metrics,
-            stored.terms,
-            np.array(stored.held_out),
-        )
+        return content if _content_name(content) == name else None
 
-    def _head_path(self, examples: str, embedding: Part, kind: str) -> Path:
-        return self._store.examples / f"{examples}.{embedding.id}.{kind}"
+
+def _decode(content: bytes, shape: type[T], kind: Format, what: str) -> T:
+    file = msgspec.msgpack.decode(zlib.decompress(content), type=_File)
+    kind.require_readable(file.format_version, what)
+    return msgspec.msgpack.decode(file.record, type=shape, dec_hook=_decode_array)
+
+
+def _encode_array(value: Any) -> Any:
+    """An array of records is stored a column at a time, which deflates well."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value.dtype.names:
+        return {"columns": {name: value[name] for name in value.dtype.names}}
+    return {"type": value.dtype.str, "shape": value.shape, "data": value.tobytes()}
+
+
+def _decode_array(shape: type, stored: dict[str, Any]) -> Any:
+    if "columns" not in stored:
+        return np.frombuffer(stored["data"], stored["type"]).reshape(stored["shape"])
+    columns = {name: _decode_array(shape, column) for name, column in stored["columns"].items()}
+    return np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))
 
 
 def _content_name(content: bytes) -> str:

@@ -1,44 +1,57 @@
 """A campaign's examples as counts per distinct input, which hold no ids and are all that fitting needs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bidscore.arrays import Array, Floats, Ints
-from bidscore.features.context import Context, hour_of_week
+from bidscore.features.context import CLOCK, HOURS_IN_A_WEEK, Context, hour_of_week
+from bidscore.features.fields import FIELDS, Field
+from bidscore_training.times import DAY, HOUR, MINUTE
 
-FOLDS = 5
-# A weight is how many examples the kept ones stand for. Stored counts depend on this layout.
-CELL = np.dtype(
-    [("key", "<i4"), *((name, "<u2") for name in (*Context._fields, "fold"))]
-    + [(name, "<f8") for name in ("positives", "negatives", "positive_weight", "negative_weight")]
-)
-# The context of a row, as SQL. Hours are taken from the week's minute by the function that serving uses.
-_QUARTER = "floor(timestamp / 900000000)::BIGINT"
-CONTEXT_SQL = f"""floor({_QUARTER} / 4)::BIGINT % 168 AS utc_hour,
-    floor(({_QUARTER} * 15 + utc_offset + 10080) / 60)::BIGINT % 168 AS local_hour, country, device_type AS device"""
+Goal = Literal["click", "conversion"]
+Grouping = Literal["people", "periods", "rows"]
+
+NO_DAY = -1
+# `positives` and `negatives` count examples. A weight is how much traffic those examples stand for.
+TALLIES = ("positives", "negatives", "positive_weight", "negative_weight")
+_CELL = [("key", "<i4"), ("day", "<i4"), ("group", "<i2"), *((name, "<f8") for name in TALLIES)]
 
 
 @dataclass(frozen=True)
 class Counts:
-    """`cells` are the distinct inputs, each with a position in `keys`. The other arrays run beside `keys`.
+    """One campaign's examples. These attribute names are stored.
 
-    `converters` counts independent positives: one visitor's many visits to a domain are left out together.
-    `people` is how many visitors converted in all, where that is known.
+    Attributes:
+        keys: The inventory keys. Blank inventory is the empty string.
+        cells: A record for each distinct input: its position in `keys`, its day since 1970, its group, its tallies,
+            and for each field its position in `values`, counted from 1, or 0 for no value.
+        converters: For each key, the independent positives: one visitor's many visits count once.
+        values: The values of each field that the examples have.
+        grouping: What is kept together in a group, and so left out together in validation.
+        people: How many visitors converted in all, where that is known.
+        goal: What an impression campaign predicts. An audience campaign has none.
     """
 
     campaign: str
     keys: list[str]
     cells: Array
     converters: Floats
+    values: dict[str, list[str]] = field(default_factory=dict)
+    grouping: Grouping = "rows"
     data_through: str | None = None
     window: str | None = None
     people: int | None = None
+    goal: Goal | None = None
+
+    @property
+    def kind(self) -> str:
+        return "impression" if self.goal else "audience"
 
     @cached_property
     def positives(self) -> Floats:
@@ -60,26 +73,99 @@ class Counts:
     def base_rate(self) -> float:
         return float(self.positive_weight.sum() / (self.positive_weight.sum() + self.negative_weight.sum()))
 
-    def _by_key(self, field: str) -> Floats:
-        return np.bincount(self.cells["key"], self.cells[field], len(self.keys))
+    @property
+    def independent_positives(self) -> float:
+        """Converting people where they are known, and otherwise positive examples."""
+        return float(self.converters.sum() if self.people is None else self.people)
+
+    def contexts(self, cells: Array) -> list[Context]:
+        """The context of each of these cells, as a request would give it."""
+        columns = [(name, values, cells[name].tolist()) for name, values in self.values.items()]
+        return [
+            tuple((name, values[codes[index] - 1]) for name, values, codes in columns if codes[index])
+            for index in range(len(cells))
+        ]
+
+    def _by_key(self, tally: str) -> Floats:
+        return np.bincount(self.cells["key"], self.cells[tally], len(self.keys))
 
 
-def to_cells(table: Any) -> tuple[list[str], Array]:
-    """From rows with a domain, the columns of CONTEXT_SQL, and any other fields of a cell."""
-    domains = table["domain"].combine_chunks().dictionary_encode()
-    cells = np.zeros(len(table), CELL)
-    cells["key"] = np.asarray(domains.indices)
-    for name in set(table.column_names) & set(CELL.names or ()):
-        values = np.asarray(table[name].fill_null(0))
-        cells[name] = (
-            hour_of_week(values * 60) * np.asarray(table[name].is_valid()) if name.endswith("hour") else values
-        )
-    return domains.dictionary.to_pylist(), cells
+class Scaled(NamedTuple):
+    """Each cell's weight in a fit, by class. Adding `correction` to a fitted logit gives the true one."""
+
+    positive: Floats
+    negative: Floats
+    correction: float
 
 
-def contexts(cells: Array) -> Ints:
-    """One row per cell, in the order of a Context."""
-    return np.column_stack([cells[name] for name in Context._fields]).astype(np.int64)
+def scale_classes(counts: Counts, max_ratio: float) -> Scaled:
+    """Scale each class to the examples really seen, so that penalties weigh against real evidence.
+
+    Negatives count for at most `max_ratio` times the positives. They add little beyond that, and a table of counts
+    cannot show whether they were a sample.
+    """
+    positives = counts.converters.sum()
+    positive_scale = positives / counts.positive_weight.sum()
+    negative_scale = min(counts.negatives.sum(), max_ratio * positives) / counts.negative_weight.sum()
+    return Scaled(
+        counts.cells["positive_weight"] * positive_scale,
+        counts.cells["negative_weight"] * negative_scale,
+        float(np.log(negative_scale / positive_scale)),
+    )
+
+
+def new_cells(size: int, fields: Iterable[str] = ()) -> Array:
+    cells = np.zeros(size, _CELL + [(name, "<i4") for name in fields])
+    cells["day"] = NO_DAY
+    return cells
+
+
+def cell_columns_sql(fields: Sequence[Field]) -> list[str]:
+    """What tells one cell from another besides its key and group, as SQL over a table of rows."""
+    quarter = f"floor(timestamp / {15 * MINUTE})::BIGINT"
+    return [
+        f"floor(timestamp / {DAY})::BIGINT AS day",
+        f"floor(timestamp / {HOUR})::BIGINT % {HOURS_IN_A_WEEK} AS hour",
+        f"floor(({quarter} * 15 + utc_offset) / 60 + {HOURS_IN_A_WEEK})::BIGINT % {HOURS_IN_A_WEEK} AS local_hour",
+        *(f'"{each.name}"' for each in fields),
+    ]
+
+
+def ordinals(count: int) -> str:
+    """The first `count` columns of a query, for GROUP BY and ORDER BY."""
+    return ", ".join(map(str, range(1, count + 1)))
+
+
+class Cells(NamedTuple):
+    keys: list[str]
+    cells: Array
+    values: dict[str, list[str]]
+
+
+def to_cells(table: Any, empty_fields: Iterable[str] = ()) -> Cells:
+    """From rows with a domain, the columns of `cell_columns_sql`, and any of `group` and the tallies.
+
+    A field with no value is left out, unless it is among `empty_fields`.
+    """
+    codes: dict[str, Ints] = {}
+    values: dict[str, list[str]] = {}
+    for name in (*(each.name for each in FIELDS), *CLOCK):
+        if name in table.column_names and (name in empty_fields or table[name].null_count < len(table)):
+            encoded = table[name].combine_chunks().dictionary_encode()
+            codes[name] = np.asarray(encoded.indices.fill_null(-1)) + 1
+            distinct = encoded.dictionary.to_pylist()
+            values[name] = [str(hour_of_week(hour * 60)) for hour in distinct] if name in CLOCK else distinct
+    cells = new_cells(len(table), codes)
+    domains = table["domain"].fill_null("").combine_chunks().dictionary_encode()
+    columns: Mapping[str, Array] = {
+        "key": np.asarray(domains.indices),
+        "day": np.asarray(table["day"].fill_null(NO_DAY)),
+        **{name: np.asarray(table[name]) for name in ("group", *TALLIES) if name in table.column_names},
+        **codes,
+    }
+    for name, column in columns.items():
+        cells[name] = column
+    return Cells(domains.dictionary.to_pylist(), cells, values)
 
 
 def by_campaign(batches: Iterable[Any]) -> Iterator[tuple[str, Any]]:

@@ -1,32 +1,44 @@
 """Counts from examples that come labelled."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
-from bidscore.arrays import Array
 from bidscore.console import note
 from bidscore.errors import BidscoreError
-from bidscore_training.campaigns.counts import CONTEXT_SQL, FOLDS, Counts, by_campaign, contexts, to_cells
+from bidscore.features.fields import AUDIENCE_FIELDS
+from bidscore_training.campaigns import groups
+from bidscore_training.campaigns.counts import NO_DAY, Counts, by_campaign, cell_columns_sql, ordinals, to_cells
+from bidscore_training.logs.engines import Engine
 from bidscore_training.logs.workspace import Workspace
-from bidscore_training.times import HOUR, duration, iso
+from bidscore_training.spans import span_of
+from bidscore_training.times import DAY, MINUTE, duration, iso
 
-_HOURS_FOR_FOLDS = 100
+# Reports cut their times to the hour or the day, in zones that are whole quarters of an hour apart.
+TIMES_SQL = f"max(timestamp) AS latest, max(timestamp % {15 * MINUTE}) AS past_the_quarter"
+_COLUMNS = cell_columns_sql(AUDIENCE_FIELDS)
 # Weights are added as decimals, so that the order of the rows does not show in the last bits.
-_CELLS = f"""SELECT campaign, domain, {CONTEXT_SQL},
-        floor(timestamp / {HOUR})::BIGINT * 7919 % 10007 % {FOLDS} AS fold, max(timestamp) AS latest,
+_CELLS = f"""SELECT campaign, domain, {", ".join(_COLUMNS)}, {{group}} AS "group", {TIMES_SQL},
         sum(converted::INT)::BIGINT AS positives, sum(1 - converted::INT)::BIGINT AS negatives,
         sum(if(converted, coalesce(weight, 1), 0)::DECIMAL(28, 12))::DOUBLE AS positive_weight,
         sum(if(converted, 0, coalesce(weight, 1))::DECIMAL(28, 12))::DOUBLE AS negative_weight
-    FROM examples GROUP BY 1, 2, 3, 4, 5, 6, 7 ORDER BY 1, 2, 3, 4, 5, 6, 7"""
+    FROM {{rows}} GROUP BY {ordinals(len(_COLUMNS) + 3)} ORDER BY {ordinals(len(_COLUMNS) + 3)}"""
+# A row with no visitor is a person of its own.
+_WITH_PEOPLE = "(SELECT *, coalesce(visitor, line) AS person FROM examples) AS known"
+_CONVERTING = f"SELECT DISTINCT campaign, person AS visitor FROM {_WITH_PEOPLE} WHERE converted"
+_GROUPED_ROWS = f"""{_WITH_PEOPLE} LEFT JOIN people USING (campaign)
+    LEFT JOIN (SELECT campaign, visitor AS person, turn FROM turns) AS dealt USING (campaign, person)"""
+_CONVERTERS = f"""SELECT campaign, domain, count(*) AS converters FROM (
+    SELECT DISTINCT campaign, domain, person FROM {_WITH_PEOPLE} WHERE converted) AS once GROUP BY 1, 2 ORDER BY 1"""
 
 
 def read_examples(
     space: Workspace, paths: Sequence[Path], negative_rate: float | None = None, window: str | None = None
 ) -> Iterator[Counts]:
-    """`window` is only recorded."""
+    """Each campaign's counts, in name order. `window` is only recorded."""
     if window:
         duration(window, "--window")
     space.read(examples=paths)
@@ -34,21 +46,40 @@ def read_examples(
         raise BidscoreError("--negative-rate and the weight column say the same thing: give one of them")
     if not space.has("examples", "weight") and negative_rate is None:
         note("With no --negative-rate or weight column, the file's conversion rate is taken as the true one.")
-    for campaign, table in by_campaign(space.engine.batches(_CELLS)):
-        keys, cells = to_cells(table)
-        cells["negative_weight"] /= negative_rate or 1
-        converters = np.bincount(cells["key"], cells["positives"])
-        through = iso(pc.max(table["latest"]).as_py())
-        yield Counts(campaign, keys, _in_folds(cells), converters, through, window)
+    read = _by_people if space.has("examples", "visitor") else _without_people
+    for counts in read(space.engine):
+        counts.cells["negative_weight"] /= negative_rate or 1
+        yield replace(counts, window=window)
 
 
-def _in_folds(cells: Array) -> Array:
-    """For validating the context. Whole hours keep a session in one fold; with too few, examples are dealt out."""
-    if not contexts(cells).any() or len(np.unique(cells["utc_hour"] * FOLDS + cells["fold"])) >= _HOURS_FOR_FOLDS:
-        return cells
-    dealt, random = np.repeat(cells[:, None], FOLDS, axis=1), np.random.default_rng(0)
-    dealt["fold"] = np.arange(FOLDS)
-    for count, weight in (("positives", "positive_weight"), ("negatives", "negative_weight")):
-        dealt[count] = random.multinomial(cells[count].astype(np.int64), [1 / FOLDS] * FOLDS)
-        dealt[weight] *= dealt[count] / np.maximum(cells[count], 1)[:, None]
-    return dealt[dealt["positives"] + dealt["negatives"] > 0]
+def from_rows(campaign: str, table: Any, empty_fields: Sequence[str] = ()) -> Counts:
+    """Counts from one campaign's cells, which also have the columns of TIMES_SQL."""
+    keys, cells, values = to_cells(table, empty_fields)
+    counts = Counts(campaign, keys, cells, np.bincount(cells["key"], cells["positives"]), values)
+    dated = cells["day"] != NO_DAY
+    if dated.any():
+        span = span_of(np.asarray(table["latest"].drop_null()), (cells["positives"] + cells["negatives"])[dated])
+        cells["day"][dated] = cells["day"][dated].clip(span.first // DAY, span.last // DAY)
+        counts = replace(counts, data_through=iso(span.last))
+    if groups.weights_are_counts(cells) and not np.asarray(table["past_the_quarter"].fill_null(0)).any():
+        return groups.count_weights(counts)
+    return counts
+
+
+def _without_people(engine: Engine) -> Iterator[Counts]:
+    for campaign, table in by_campaign(engine.batches(_CELLS.format(group="0 * line", rows="examples"))):
+        yield groups.group_without_people(from_rows(campaign, table))
+
+
+def _by_people(engine: Engine) -> Iterator[Counts]:
+    engine.keep("people", groups.PEOPLE_SQL.format(converting=_CONVERTING))
+    engine.keep("turns", groups.TURNS_SQL.format(converting=_CONVERTING))
+    people = dict(zip(*engine.fetch("SELECT campaign, people FROM people").to_pydict().values(), strict=True))
+    converters = dict(by_campaign(engine.fetch(_CONVERTERS).to_batches()))
+    cells = _CELLS.format(group=f"coalesce(turn, person) % {groups.GROUPS_SQL}", rows=_GROUPED_ROWS)
+    for campaign, table in by_campaign(engine.batches(cells)):
+        counts = from_rows(campaign, table)
+        own = converters[campaign].to_pydict() if campaign in converters else {"domain": [], "converters": []}
+        of_key = dict(zip(own["domain"], own["converters"], strict=True))
+        distinct = np.array([of_key.get(key, 0) for key in counts.keys], float)
+        yield replace(counts, converters=distinct, grouping="people", people=people.get(campaign, 0))

@@ -1,112 +1,118 @@
-"""Campaign heads as an ONNX graph, with their sparse weights stored by domain."""
+"""Campaign heads as one ONNX graph that holds every weight. docs/store.md describes its inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from bidscore.arrays import Floats, Ints
-from bidscore.features.encoding import Encoder, positions
+from bidscore.arrays import Floats
 from bidscore.features.hashing import fingerprints
-from bidscore.features.hosts import parents
-from bidscore.scoring.context import LEVELS
-from bidscore_training.campaigns.head import Head
+from bidscore.features.terms import fields_of
+from bidscore.scoring.heads import GraphInputs, Knowledge
+from bidscore_training.campaigns.head import NO_CAP
+from bidscore_training.campaigns.key_features import KeyFeatures
+from bidscore_training.campaigns.lookup import Lookup
+from bidscore_training.campaigns.predict import PlacedHead
+from bidscore_training.campaigns.tables import Column, build_table
 from bidscore_training.graphs import GraphBuilder
 
-# Copying a whole row is faster than scattering this share of it.
-_DENSE_FROM = 1 / 4
 
-
-@dataclass(frozen=True)
-class Fitted:
-    head: Head
+class Exported(NamedTuple):
+    placed: PlacedHead
     base_rate: float
-    key_numbers: Ints  # where the campaign's keys are in the list of all campaigns' keys
+    kind: str
 
 
-def write_heads(folder: Path, campaigns: Sequence[Fitted], keys: Sequence[str], encoder: Encoder) -> None:
-    _write_graph(folder, campaigns)
-    _write_sparse(folder, campaigns, keys, encoder)
-    tables = [
-        (each.head, table) for table in range(2 if _write_context(folder, campaigns) else 1) for each in campaigns
-    ]
-    np.save(folder / "percentiles.npy", np.stack([head.percentiles[table] for head, table in tables]))
-    np.save(folder / "percentile_grid.npy", np.stack([head.percentile_grid[table] for head, table in tables], axis=1))
+def write_heads(folder: Path, campaigns: Sequence[Exported], key_features: KeyFeatures) -> None:
+    heads = [each.placed.head for each in campaigns]
+    pools = list({id(each.placed.shared): each.placed.shared for each in campaigns if each.placed.shared}.values())
+    columns = [Column(each.placed.head.weights, each.placed.numbers) for each in campaigns]
+    columns += [Column(pool.shared.weights, pool.numbers) for pool in pools]
+    # How much of each pool's column is added to each campaign's.
+    mixing = np.array(
+        [[each.placed.head.shared_factor * (each.placed.shared is pool) for each in campaigns] for pool in pools]
+    )
+    is_known = np.zeros(len(key_features.keys), bool)
+    for column in columns:
+        is_known[column.numbers] |= bool(column.weights.by_key)
+    known = np.flatnonzero(is_known)
+    table = build_table(columns, key_features, known)
+    has_grams = any(len(column.weights.names.grams) for column in columns)
 
-
-def _write_context(folder: Path, campaigns: Sequence[Fitted]) -> bool:
-    """Returns whether any campaign uses context."""
-    table = np.zeros((LEVELS, len(campaigns)), np.float32)
-    for column, each in enumerate(campaigns):
-        table[: len(each.head.context), column] = each.head.context
-    used = table.any(axis=1)
-    np.save(folder / "context_rows.npy", (used.cumsum() * used).astype(np.int32))
-    np.save(folder / "context_weights.npy", table[np.append(0, np.flatnonzero(used))])
-    return bool(used.any())
-
-
-def _write_graph(folder: Path, campaigns: Sequence[Fitted]) -> None:
-    """1 / lift = base rate * (1 + exp(-logit)). ONNX Runtime's Sigmoid is too coarse for very small probabilities."""
-    dense = np.stack([each.head.dense for each in campaigns], axis=1)
-    rates = np.array([each.base_rate for each in campaigns])
-    intercepts = np.array([each.head.intercept for each in campaigns])
     graph = GraphBuilder(folder, "heads")
-    vectors = graph.input("vectors", np.float32, "keys", len(dense))
-    offsets = graph.input("offsets", np.float32, "keys", len(campaigns))
-    odds = graph.op("Exp", graph.op("Sub", graph.op("MatMul", vectors, graph.table("negated", -dense)), offsets))
-    inverse = graph.op("Add", graph.op("Mul", odds, graph.constant(rates * np.exp(-intercepts))), graph.constant(rates))
-    _, best = graph.ops("TopK", 2, inverse, graph.input("top", np.int64, 1), largest=0)
-    graph.output("inverse_lifts", inverse, np.float32, "keys", len(campaigns))
-    graph.output("best", best, np.int64, "keys", "top")
+    lookup = Lookup(graph, table, mixing, len(campaigns))
+    logits = lookup.sums(graph.input("features", np.int64, "impressions", len(table.terms)))
+    knowledge = graph.input("knowledge", np.int64, "impressions")
+    name_logits = graph.constant(0.0)
+    if key_features.source.part:
+        vectors = graph.input("vectors", np.float32, "impressions", key_features.vectors.shape[1])
+        name_logits = graph.op(
+            "MatMul",
+            vectors,
+            graph.table("vector_weights", np.stack([vector_weights(each.placed) for each in campaigns], axis=1)),
+        )
+    elif has_grams:
+        grams = lookup.sums(graph.input("grams", np.int64, "impressions", "grams"))
+        name_logits = graph.op(
+            "Mul", grams, graph.along("Unsqueeze", graph.input("gram_scale", np.float32, "impressions"), 1)
+        )
+    _add_outputs(
+        graph, campaigns, graph.op("Add", logits, _with_guesses(graph, campaigns, name_logits, knowledge)), knowledge
+    )
     graph.save()
 
-
-def _write_sparse(folder: Path, campaigns: Sequence[Fitted], keys: Sequence[str], encoder: Encoder) -> None:
-    """Compressed rows, one per domain in fingerprint order. A row as long as the list of campaigns is dense."""
-    prints = fingerprints(keys, encoder.hashing.seed)
-    domains, row_of_key = np.unique(prints, return_inverse=True)
-    heirs = _heirs(keys, prints, encoder)
-    entries = [_entries(each, heirs, len(keys)) for each in campaigns]
-    sizes = np.zeros(len(domains), np.int64)
-    for numbers, _ in entries:
-        sizes[row_of_key[numbers]] += 1
-    dense = sizes >= max(_DENSE_FROM * len(campaigns), 1)
-    sizes[dense] = len(campaigns)
-    starts = np.append(0, sizes.cumsum())
-    columns, weights = np.zeros(starts[-1], np.min_scalar_type(len(campaigns))), np.zeros(starts[-1], np.float32)
-    filled = starts[:-1].copy()
-    for column, (numbers, values) in enumerate(entries):
-        rows = row_of_key[numbers]
-        places = np.where(dense[rows], starts[rows] + column, filled[rows])
-        columns[places], weights[places] = column, values
-        filled[rows] += 1
-    used = sizes > 0
-    np.save(folder / "domains.npy", domains[used])
-    np.save(folder / "starts.npy", np.append(starts[:-1][used], starts[-1]))
-    np.save(folder / "columns.npy", columns)
-    np.save(folder / "weights.npy", weights)
+    (folder / "inputs.json").write_bytes(msgspec.json.encode(GraphInputs(table.terms, has_grams)))
+    keys = [key_features.keys[number] for number in known.tolist()]
+    np.save(
+        folder / "domains.npy",
+        np.unique(fingerprints(list(filter(None, keys)), key_features.source.encoder.hashing.seed)),
+    )
+    rows = range(2 if fields_of(table.terms) else 1)
+    percentiles = [(head.percentiles, row) for row in rows for head in heads if head.percentiles]
+    np.save(folder / "percentiles.npy", np.stack([each.ranks[row] for each, row in percentiles]))
+    np.save(folder / "percentile_grid.npy", np.stack([each.grid[row] for each, row in percentiles], axis=1))
 
 
-def _heirs(keys: Sequence[str], prints: Ints, encoder: Encoder) -> Ints:
-    """Rows of (unlearnt key, a parent that it would fall back to), farthest parent first.
-
-    A campaign that never saw the key must score it as that parent, whether or not another campaign saw it.
-    """
-    number = {key: at for at, key in enumerate(keys)}
-    found = []
-    for at in np.flatnonzero(positions(encoder.learnt, prints) < 0).tolist():
-        if above := parents(keys[at]):
-            learnt = positions(encoder.learnt, fingerprints(above, encoder.hashing.seed)) >= 0
-            reach = above[: learnt.argmax() + 1] if learnt.any() else above
-            found += [(at, number[parent]) for parent in reversed(reach) if parent in number]
-    return np.array(found, np.int64).reshape(-1, 2)
+def vector_weights(placed: PlacedHead) -> Floats:
+    """A campaign's own and shared weights on the embedding together."""
+    total = np.zeros(placed.key_features.vectors.shape[1], np.float32)
+    if len(own := placed.head.weights.names.dense):
+        total += own
+    if placed.shared and len(shared := placed.shared.shared.weights.names.dense):
+        total += placed.head.shared_factor * shared
+    return total
 
 
-def _entries(campaign: Fitted, heirs: Ints, keys: int) -> tuple[Ints, Floats]:
-    own = np.full(keys, np.nan, np.float32)
-    own[campaign.key_numbers[: len(campaign.head.sparse)]] = campaign.head.sparse
-    children, ancestors = heirs[np.isnan(own[heirs[:, 0]]) & ~np.isnan(own[heirs[:, 1]])].T
-    own[children] = own[ancestors]
-    numbers = np.flatnonzero(~np.isnan(own)).astype(np.int32)
-    return numbers, own[numbers]
+def _with_guesses(graph: GraphBuilder, campaigns: Sequence[Exported], name_logits: str, knowledge: str) -> str:
+    """Where a key has only its spelling, the logit becomes min(shift + slope · logit, cap)."""
+    guesses = np.array([each.placed.head.guess for each in campaigns]).T
+
+    def by_knowledge(name: str, of_guess: Floats, otherwise: float) -> str:
+        rows = np.full((len(Knowledge), len(campaigns)), otherwise, np.float32)
+        rows[Knowledge.NAME] = of_guess
+        return graph.op("Gather", graph.table(name, rows), knowledge)
+
+    shift, slope, cap = guesses
+    scaled = graph.op("Mul", name_logits, by_knowledge("guess_slopes", slope, 1))
+    shifted = graph.op("Add", scaled, by_knowledge("guess_shifts", shift, 0))
+    return graph.op("Min", shifted, by_knowledge("guess_caps", cap, NO_CAP))
+
+
+def _add_outputs(graph: GraphBuilder, campaigns: Sequence[Exported], logits: str, knowledge: str) -> None:
+    """1 / lift = base rate · (1 + exp(-logit)). ONNX Runtime's Sigmoid is too coarse for very small probabilities."""
+    rates = np.array([each.base_rate for each in campaigns])
+    intercepts = np.array([each.placed.head.intercept for each in campaigns])
+    # A score with nothing behind it is exactly the base rate: its odds count for nothing, and its floor is 1.
+    is_flat = np.tile([each.placed.head.is_flat for each in campaigns], (len(Knowledge), 1))
+    is_flat[Knowledge.NOTHING] |= [each.kind == "audience" for each in campaigns]
+    scales = graph.table("odds_scales", np.where(is_flat, 0, rates * np.exp(-intercepts)).astype(np.float32))
+    floors = graph.table("odds_floors", np.where(is_flat, 1, rates).astype(np.float32))
+    scaled = graph.op("Mul", graph.op("Exp", graph.op("Neg", logits)), graph.op("Gather", scales, knowledge))
+    inverse_lifts = graph.op("Add", scaled, graph.op("Gather", floors, knowledge))
+    _, best = graph.ops("TopK", 2, inverse_lifts, graph.input("top", np.int64, 1), largest=0)
+    shape = "impressions", len(campaigns)
+    graph.output("probabilities", graph.op("Div", graph.constant(rates), inverse_lifts), np.float32, *shape)
+    graph.output("inverse_lifts", inverse_lifts, np.float32, *shape)
+    graph.output("best", best, np.int64, "impressions", "top")

@@ -1,105 +1,136 @@
-"""Fits one campaign's head and turns it into true probabilities."""
+"""A fitted campaign: its weights, what validation said of them, and its percentiles. Attribute names are stored."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
+from bidscore.answers import Verdict
 from bidscore.arrays import Floats, Ints
-from bidscore.scoring.bids import LOWEST_LIFT, percentile_bins
-from bidscore.scoring.context import levels
-from bidscore_training import metrics
-from bidscore_training.campaigns.context import ContextFit, fit_context
-from bidscore_training.campaigns.counts import Counts, contexts
-from bidscore_training.campaigns.logistic import Tallies, cross_validate
+from bidscore.features.terms import Term
+from bidscore.scoring.bids import percentile_bins
+from bidscore_training.campaigns.key_features import NameWeights
+from bidscore_training.campaigns.validation import Figures
 
 HeadKind = Literal["full", "embedding", "one-hot"]
-LEAST_EXAMPLES = 10
 PERCENTILE_BINS = 4096
+ALWAYS = ""  # in place of a switch, for a key's weight that needs none
+NO_CAP = 100.0
+MIN_WEIGHT = 0.004  # a smaller one is not kept
+
+
+class TermWeights(NamedTuple):
+    """The weights of some of one term's features."""
+
+    term: Term
+    features: Ints
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Weights:
+    """
+    Attributes:
+        by_key: Weights that run beside a list of inventory keys, by the switch that they need.
+        features: Sorted. They belong to `terms`, and have `feature_weights`.
+    """
+
+    names: NameWeights = field(default_factory=NameWeights)
+    by_key: dict[str, Floats] = field(default_factory=dict)
+    terms: list[Term] = field(default_factory=list)
+    features: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    feature_weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @classmethod
+    def of(cls, names: NameWeights, by_key: dict[str, Floats], terms: Iterable[TermWeights] = ()) -> "Weights":
+        """Put weights in their stored form, without those that are too small to matter."""
+        keyed = {name: (each * (np.abs(each) >= MIN_WEIGHT)).astype(np.float32) for name, each in by_key.items()}
+        kept = [(each, large) for each in terms if (large := np.abs(each.weights) >= MIN_WEIGHT).any()]
+        if not kept:
+            return cls(names, keyed)
+        features = np.concatenate([each.features[large] for each, large in kept])
+        weights = np.concatenate([each.weights[large] for each, large in kept]).astype(np.float32)
+        order = features.argsort()
+        return cls(names, keyed, [each.term for each, _ in kept], features[order], weights[order])
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The weights that campaigns which were fitted together have in common, and each key's impressions in all."""
+
+    keys: list[str]
+    impressions: Floats
+    weights: Weights
+
+
+class Guess(NamedTuple):
+    """For a key with no learnt vector, the logit from its spelling becomes min(shift + slope · logit, cap)."""
+
+    shift: float = 0.0
+    slope: float = 1.0
+    cap: float = NO_CAP
+
+    def of(self, logits: Floats) -> Floats:
+        return np.minimum(self.shift + self.slope * logits, self.cap)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`method` names what was left out, and `penalties` are those that it chose."""
+
+    verdict: Verdict
+    method: str
+    figures: Figures
+    penalties: dict[str, float | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    """Each array has a row for scores of the inventory alone, and one for scores with context.
+
+    A row of `grid` is the log lift at which the bins start, and the bins to a unit. `ranks` are in hundredths.
+    """
+
+    grid: Floats
+    ranks: Ints
+
+    @classmethod
+    def of(cls, alone: Floats, with_context: Floats, traffic: Floats) -> "Percentiles":
+        """From the two lifts of each input, and how much traffic it stands for."""
+        grids, ranks = [], []
+        for lifts in (alone, with_context):
+            low, high = math.log(lifts.min()), math.log(lifts.max())
+            # The lowest and highest scores sit mid-bin, with an empty bin beyond each for scores outside the range.
+            bins_per_unit = (PERCENTILE_BINS - 3) / max(high - low, 0.5)
+            lowest = low - 1.5 / bins_per_unit
+            mass = np.bincount(percentile_bins(lifts, lowest, bins_per_unit, PERCENTILE_BINS), traffic, PERCENTILE_BINS)
+            grids.append((lowest, bins_per_unit))
+            ranks.append(np.rint((mass.cumsum() - mass / 2) / mass.sum() * 10_000))
+        return cls(np.array(grids), np.array(ranks, np.uint16))
 
 
 @dataclass(frozen=True)
 class Head:
-    """`sparse` runs beside the campaign's keys, and is empty for the paper's head. `context` is empty when unused.
-
-    The percentile tables have a row for the inventory alone, and one for scores with context.
+    """
+    Attributes:
+        weights: The campaign's own. `by_key` runs beside the keys of its counts.
+        shared_factor: Multiplies the shared weights, if it has any.
+        validation: None for a head of format 1.
     """
 
     intercept: float
-    dense: Floats
-    sparse: Floats
-    context: Floats
-    percentile_grid: Floats
-    percentiles: Ints  # hundredths
-    metrics: dict[str, float | None]
-    terms: list[str]
-    held_out: Floats  # `metrics.binned` probabilities, each from a fit without its example
+    weights: Weights
+    validation: Validation | None
+    guess: Guess = Guess()  # noqa: RUF009
+    shared_factor: float = 0.0
+    percentiles: Percentiles | None = None
 
-    def logits(self, vectors: Floats) -> Floats:
-        """Of the campaign's own keys."""
-        logits = self.intercept + (vectors @ self.dense).astype(np.float64)
-        return logits + self.sparse if len(self.sparse) else logits
-
-    def context_logits(self, contexts: Ints) -> Floats:
-        return self.context[levels(contexts)].sum(axis=1) if len(self.context) else np.zeros(len(contexts))
+    @property
+    def is_flat(self) -> bool:
+        return self.validation is not None and self.validation.verdict == "no_signal"
 
 
-def too_little(counts: Counts) -> str | None:
-    for name, found in (("positive", counts.converters.sum()), ("negative", counts.negatives.sum())):
-        if found < LEAST_EXAMPLES:
-            return f"it has {found:.0f} {name} examples and needs {LEAST_EXAMPLES}"
-    return None
-
-
-def fit_head(counts: Counts, vectors: Floats, kind: HeadKind) -> Head:
-    # Each class is scaled to the number of examples really seen, so that the penalties weigh against real evidence.
-    # The intercept then takes the scaling back out: the correction for negative sampling.
-    positive_scale = counts.converters.sum() / counts.positive_weight.sum()
-    negative_scale = counts.negatives.sum() / counts.negative_weight.sum()
-    positive, negative = counts.positive_weight * positive_scale, counts.negative_weight * negative_scale
-    tallies = Tallies(
-        positive, negative, positive / np.maximum(counts.converters, 1), negative / np.maximum(counts.negatives, 1)
-    )
-    fit, held_out = cross_validate(
-        vectors[:, :0] if kind == "one-hot" else vectors, tallies, sparse=kind != "embedding"
-    )
-    correction = math.log(negative_scale / positive_scale)
-    dense = np.zeros(vectors.shape[1]) if kind == "one-hot" else fit.dense
-    sparse = fit.sparse[:0] if kind == "embedding" else fit.sparse
-    cells, nothing = counts.cells, np.zeros(len(counts.cells))
-    logits = np.append(held_out.positive[cells["key"]], held_out.negative[cells["key"]])
-    classes = np.append(cells["positive_weight"], nothing), np.append(nothing, cells["negative_weight"])
-    context = ContextFit(np.zeros(0, np.float32), logits, [])
-    if kind == "full" and contexts(cells).any():
-        # One visitor's visits share their context, so they are one piece of evidence about it.
-        independent = counts.people / counts.converters.sum() if counts.people else 1
-        context = fit_context(cells, logits, (classes[0] * positive_scale + classes[1] * negative_scale) * independent)
-    measured = {
-        "auc": metrics.auc(context.held_out, *classes),
-        "lift_at_1": metrics.lift_at(context.held_out, *classes),
-        "dense_penalty": None if kind == "one-hot" else fit.dense_penalty,
-        "sparse_penalty": None if kind == "embedding" else fit.sparse_penalty,
-    }
-    evidence = metrics.binned(expit(context.held_out + correction), *classes)
-    weights = dense.astype(np.float32), sparse.astype(np.float32), context.weights
-    head = Head(fit.intercept + correction, *weights, nothing, nothing, measured, context.terms, evidence)
-    alone, traffic = head.logits(vectors)[cells["key"]], cells["positive_weight"] + cells["negative_weight"]
-    tables = [
-        percentile_table(np.maximum(expit(each) / counts.base_rate, LOWEST_LIFT), traffic)
-        for each in (alone, alone + head.context_logits(contexts(cells)))
-    ]
-    grid, percentiles = (np.stack(each) for each in zip(*tables, strict=True))
-    return replace(head, percentile_grid=grid, percentiles=percentiles)
-
-
-def percentile_table(lifts: Floats, traffic: Floats) -> tuple[Floats, Ints]:
-    """The grid's start and its bins per unit of log lift, and the mid-rank of each bin."""
-    low, high = math.log(lifts.min()), math.log(lifts.max())
-    # The lowest and highest scores sit mid-bin, with an empty bin beyond each for scores outside the range.
-    bins_per_unit = (PERCENTILE_BINS - 3) / max(high - low, 0.5)
-    lowest = low - 1.5 / bins_per_unit
-    mass = np.bincount(percentile_bins(lifts, lowest, bins_per_unit, PERCENTILE_BINS), traffic, PERCENTILE_BINS)
-    ranks = (mass.cumsum() - mass / 2) / mass.sum()
-    return np.array([lowest, bins_per_unit]), np.rint(ranks * 10_000).astype(np.uint16)
+def flat_head(base_rate: float, validation: Validation) -> Head:
+    return Head(math.log(base_rate / (1 - base_rate)), Weights(), validation)

@@ -1,6 +1,7 @@
 """Examples from visits and conversions: a visit is positive when its visitor converts within the window after it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,100 +10,173 @@ import pyarrow as pa
 
 from bidscore.console import note
 from bidscore.errors import BidscoreError
+from bidscore.features.fields import AUDIENCE_FIELDS
 from bidscore.features.inventory import text_key
-from bidscore_training.campaigns.counts import CELL, CONTEXT_SQL, FOLDS, Counts, by_campaign, to_cells
+from bidscore_training.campaigns import groups
+from bidscore_training.campaigns.counts import Counts, by_campaign, cell_columns_sql, new_cells, ordinals, to_cells
+from bidscore_training.campaigns.coverage import Coverage, Period, find_coverage
+from bidscore_training.campaigns.validation import MIN_POSITIVES
 from bidscore_training.logs.engines import Engine
 from bidscore_training.logs.workspace import Workspace
 from bidscore_training.times import duration, iso
 
 NEGATIVES_PER_POSITIVE = 60
-MOST_NEGATIVES = 500_000  # about the paper's largest campaigns
+MAX_NEGATIVES = 500_000  # about the paper's largest campaigns
 _EXAMPLES_AT_ONCE = 2_000_000
 _MARKS = 2**31
+_MAX_UNMATCHED_SHARE = 0.5
 
-_END = """SELECT max(timestamp) AS last FROM (
-    SELECT timestamp FROM visits UNION ALL SELECT timestamp FROM conversions) AS moments"""
-# A visit whose window is still open is left out even when it has converted already: keeping only those of the
-# open visits would raise the rate.
-_TOTALS = "SELECT domain, count(*) AS n FROM visits WHERE timestamp <= {closed} GROUP BY domain"
+_UNMATCHED = "SELECT count(*) AS n FROM conversions ANTI JOIN visits USING (visitor)"
+# A visit outside its campaign's period is left out even when it has converted: keeping only those would raise the rate.
 _POSITIVES = """SELECT DISTINCT c.campaign, v.* FROM visits AS v JOIN conversions AS c ON c.visitor = v.visitor
+    JOIN periods AS p ON p.campaign = c.campaign
     ANTI JOIN excluded AS e ON e.campaign = c.campaign AND e.domain = v.domain
-    WHERE c.timestamp > v.timestamp AND c.timestamp <= v.timestamp + {window} AND v.timestamp <= {closed}"""
-_PEOPLE = "SELECT campaign, count(*) AS n FROM (SELECT DISTINCT campaign, visitor FROM positives) AS once GROUP BY 1"
+    WHERE c.timestamp > v.timestamp AND c.timestamp <= v.timestamp + {window}
+        AND v.timestamp BETWEEN p.earliest AND p.latest"""
+_CONVERTING = "SELECT DISTINCT campaign, visitor FROM positives"
+_VISITS_IN_PERIODS = """SELECT earliest, latest, count(*) AS n FROM visits
+    JOIN (SELECT DISTINCT earliest, latest FROM periods) AS once ON timestamp BETWEEN earliest AND latest GROUP BY 1, 2"""
+_EXCLUDED_VISITS = """SELECT campaign, count(*) AS n FROM visits JOIN excluded USING (domain)
+    JOIN periods USING (campaign) WHERE timestamp BETWEEN earliest AND latest GROUP BY 1"""
 _CONVERTERS = """SELECT campaign, domain, count(*) AS converters FROM (
     SELECT DISTINCT campaign, domain, visitor FROM positives JOIN samples USING (campaign)) AS once GROUP BY 1, 2"""
+_COLUMNS = cell_columns_sql(AUDIENCE_FIELDS)
 # A campaign samples the visits whose mark is under its cut, and those of them that are positive are taken off again.
-# A visitor's visits share a fold.
 _CELLS = f"""SELECT cells.*, coalesce(converters, 0) AS converters FROM (
-        SELECT campaign, domain, {CONTEXT_SQL}, visitor % {FOLDS} AS fold,
+        SELECT campaign, domain, {", ".join(_COLUMNS)}, coalesce(turn, visitor) % {groups.GROUPS_SQL} AS "group",
             sum(positive)::BIGINT AS positives, sum(negative)::BIGINT AS negatives
         FROM (
             SELECT s.campaign, v.*, 0 AS positive, 1 AS negative FROM visits AS v JOIN samples AS s ON v.mark < s.cut
             ANTI JOIN excluded AS e ON e.campaign = s.campaign AND e.domain = v.domain
-            WHERE v.timestamp <= {{closed}} AND v.mark < {{widest}}
+            WHERE v.timestamp BETWEEN s.earliest AND s.latest AND v.mark < {{widest}}
             UNION ALL
             SELECT p.*, 1, if(p.mark < s.cut, -1, 0) FROM positives AS p JOIN samples AS s ON s.campaign = p.campaign
-        ) AS labelled GROUP BY 1, 2, 3, 4, 5, 6, 7
-    ) AS cells LEFT JOIN ({_CONVERTERS}) AS counted USING (campaign, domain) ORDER BY 1, 2, 3, 4, 5, 6, 7"""
+        ) AS labelled JOIN people USING (campaign) LEFT JOIN turns USING (campaign, visitor)
+        GROUP BY {ordinals(len(_COLUMNS) + 3)}
+    ) AS cells LEFT JOIN ({_CONVERTERS}) AS counted USING (campaign, domain) ORDER BY {ordinals(len(_COLUMNS) + 3)}"""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """One campaign's visits: which are labelled, and how many there are of each class."""
+
+    period: Period
+    people: int
+    positives: int
+    negatives: int
+
+    @property
+    def sampled_negatives(self) -> int:
+        return min(NEGATIVES_PER_POSITIVE * self.positives, max(MAX_NEGATIVES, self.positives), self.negatives)
 
 
 def label_visits(
     space: Workspace, visits: Sequence[Path], conversions: Sequence[Path], window: str, exclude: Sequence[str] = ()
 ) -> Iterator[Counts]:
-    """Each of `exclude` is DOMAIN, for every campaign, or CAMPAIGN=DOMAIN; its subdomains go with it."""
-    length, engine = duration(window, "--window"), space.engine
+    """Each campaign's counts. Each of `exclude` is DOMAIN, or CAMPAIGN=DOMAIN; its subdomains go with it."""
+    length = duration(window, "--window")
+    engine = space.engine
     space.read(visits=visits, conversions=conversions)
-    campaigns = sorted(engine.fetch("SELECT DISTINCT campaign FROM conversions")[0].to_pylist())
-    end = engine.fetch(_END)[0][0].as_py()
-    totals = _as_dict(engine, _TOTALS.format(closed=end - length))
-    closed, every = sum(totals.values()), sum(account.rows for account in space.accounts["visits"])
-    if not closed:
-        raise BidscoreError(f"every visit's window is still open: the logs span less than --window {window}")
-    note(f"{every - closed:,} of {every:,} visits are left out: their {window} window is still open.")
-    excluded = _exclude(engine, _parse_exclusions(exclude, campaigns), campaigns, totals)
-    engine.keep("positives", _POSITIVES.format(window=length, closed=end - length))
-    positives = _as_dict(engine, "SELECT campaign, count(*) AS n FROM positives GROUP BY campaign")
-    people = _as_dict(engine, _PEOPLE)
-    negatives = {name: closed - excluded[name] - positives.get(name, 0) for name in campaigns}
-    sampled = {name: min(NEGATIVES_PER_POSITIVE * n, max(MOST_NEGATIVES, n)) for name, n in sorted(positives.items())}
-    cuts = {name: round(min(n / max(negatives[name], 1), 1) * _MARKS) for name, n in sampled.items()}
-    sizes = [min(n, negatives[name]) + positives[name] for name, n in sampled.items()]
-    for campaign, table in by_campaign(_cells(engine, cuts, sizes, end - length)):
-        keys, cells = to_cells(table)
+    _warn_of_unmatched(engine, _rows(space, "conversions"))
+    coverage = find_coverage(engine, length)
+    campaigns = sorted(coverage.covered)
+    _put_excluded(engine, _parse_exclusions(exclude, campaigns), campaigns)
+    plans = _plan(engine, coverage, length)
+    labelled = max(plan.positives + plan.negatives for plan in plans.values())
+    if not labelled:
+        raise BidscoreError(
+            f"no visit can be labelled: conversions must cover the whole --window {window} after it, "
+            "so give longer logs or a shorter window"
+        )
+    every = _rows(space, "visits")
+    note(f"{every - labelled:,} of {every:,} visits are left out: conversions do not cover their {window} window.")
+    for campaign, table in by_campaign(_cells(engine, {name: plan for name, plan in plans.items() if plan.positives})):
+        plan = plans[campaign]
+        keys, cells, values = to_cells(table)
         cells["positive_weight"] = cells["positives"]
-        cells["negative_weight"] = cells["negatives"] * (negatives[campaign] / max(cells["negatives"].sum(), 1))
+        cells["negative_weight"] = cells["negatives"] * (plan.negatives / max(cells["negatives"].sum(), 1))
         converters = np.zeros(len(keys))
         converters[cells["key"]] = np.asarray(table["converters"])
-        yield Counts(campaign, keys, cells, converters, iso(end), window, people[campaign])
-    yield from (Counts(name, [], np.zeros(0, CELL), np.zeros(0)) for name in campaigns if name not in positives)
+        yield Counts(campaign, keys, cells, converters, values, "people", iso(coverage.end), window, plan.people)
+    yield from (Counts(name, [], new_cells(0), np.zeros(0), people=0) for name in plans if not plans[name].positives)
 
 
-def _cells(engine: Engine, cuts: dict[str, int], sizes: Sequence[int], closed: int) -> Iterator[Any]:
+def _rows(space: Workspace, kind: str) -> int:
+    return sum(account.rows for account in space.accounts[kind])
+
+
+def _warn_of_unmatched(engine: Engine, conversions: int) -> None:
+    unmatched = engine.fetch(_UNMATCHED)[0][0].as_py()
+    if unmatched > _MAX_UNMATCHED_SHARE * conversions:
+        note(
+            f"Warning: {unmatched:,} of {conversions:,} conversions match no visitor in the visits. Unless the visits "
+            "are a sample of people, the two logs spell ids differently, and base rates will be too low."
+        )
+
+
+def _plan(engine: Engine, coverage: Coverage, window: int) -> dict[str, _Plan]:
+    """Choose each campaign's period, and keep the tables `periods`, `positives`, `people` and `turns`."""
+    periods = dict(coverage.covered)
+    people = _find_positives(engine, periods, window)
+    if few := [name for name in periods if people.get(name, 0) < MIN_POSITIVES]:
+        # Conversions that came in one burst cover no whole window, and yet say who converts.
+        periods |= {name: coverage.touched[name] for name in few}
+        people = _find_positives(engine, periods, window)
+        for name in few:
+            if people.get(name, 0) >= MIN_POSITIVES:
+                note(
+                    f"Warning: the conversions of {name} cover too few whole windows, so visits with part of one are "
+                    "labelled too, and its base rate may be too low. A shorter --window avoids that."
+                )
+    engine.keep("turns", groups.TURNS_SQL.format(converting=_CONVERTING))
+    positives = _as_dict(engine, "SELECT campaign, count(*) AS n FROM positives GROUP BY campaign")
+    excluded = _as_dict(engine, _EXCLUDED_VISITS)
+    visits = {Period(row["earliest"], row["latest"]): row["n"] for row in engine.fetch(_VISITS_IN_PERIODS).to_pylist()}
+    plans = {}
+    for name, period in sorted(periods.items()):
+        negatives = visits.get(period, 0) - excluded.get(name, 0) - positives.get(name, 0)
+        plans[name] = _Plan(period, people.get(name, 0), positives.get(name, 0), negatives)
+    return plans
+
+
+def _find_positives(engine: Engine, periods: dict[str, Period], window: int) -> dict[str, int]:
+    """Returns how many people converted, for each campaign."""
+    engine.put("periods", _period_table(periods))
+    engine.keep("positives", _POSITIVES.format(window=window))
+    engine.keep("people", groups.PEOPLE_SQL.format(converting=_CONVERTING))
+    return _as_dict(engine, "SELECT campaign, people FROM people")
+
+
+def _period_table(periods: dict[str, Period]) -> Any:
+    earliest, latest = zip(*periods.values(), strict=True)
+    return pa.table({"campaign": list(periods), "earliest": earliest, "latest": latest})
+
+
+def _cells(engine: Engine, plans: dict[str, _Plan]) -> Iterator[Any]:
     """A few campaigns at a time, so that no query's memory grows with their number."""
-    rounds = np.cumsum(sizes) // _EXAMPLES_AT_ONCE
+    rounds = np.cumsum([plan.positives + plan.sampled_negatives for plan in plans.values()]) // _EXAMPLES_AT_ONCE
     for number in np.unique(rounds):
-        some = {name: cut for (name, cut), turn in zip(cuts.items(), rounds, strict=True) if turn == number}
-        engine.put("samples", pa.table({"campaign": list(some), "cut": list(some.values())}))
-        yield from engine.batches(_CELLS.format(closed=closed, widest=max(some.values())))
+        some = {name: plan for (name, plan), turn in zip(plans.items(), rounds, strict=True) if turn == number}
+        cuts = [round(plan.sampled_negatives / max(plan.negatives, 1) * _MARKS) for plan in some.values()]
+        periods = _period_table({name: plan.period for name, plan in some.items()})
+        engine.put("samples", periods.append_column("cut", [cuts]))
+        yield from engine.batches(_CELLS.format(widest=max(cuts)))
 
 
 def _as_dict(engine: Engine, sql: str) -> dict[str, int]:
     return dict(zip(*engine.fetch(sql).to_pydict().values(), strict=True))
 
 
-def _exclude(
-    engine: Engine, rules: dict[str, list[str]], campaigns: list[str], totals: dict[str, int]
-) -> dict[str, int]:
-    """Puts the table `excluded`, and returns how many visits each campaign loses to it."""
+def _put_excluded(engine: Engine, rules: dict[str, list[str]], campaigns: list[str]) -> None:
+    """Put the table `excluded`, of each campaign and each domain that it leaves out."""
     endings = tuple("." + domain for domains in rules.values() for domain in domains)
-    suspects, rows, lost = [key for key in totals if ("." + key).endswith(endings)], [], {}
+    domains = engine.fetch("SELECT DISTINCT domain FROM visits")[0].to_pylist() if rules else []
+    suspects = [key for key in domains if ("." + key).endswith(endings)]
+    rows = []
     for campaign in campaigns:
         own = tuple("." + domain for domain in (*rules.get("", ()), *rules.get(campaign, ())))
-        keys = [key for key in suspects if ("." + key).endswith(own)]
-        rows += [{"campaign": campaign, "domain": key} for key in keys]
-        lost[campaign] = sum(totals[key] for key in keys)
+        rows += [{"campaign": campaign, "domain": key} for key in suspects if ("." + key).endswith(own)]
     engine.put("excluded", pa.Table.from_pylist(rows, pa.schema({"campaign": pa.string(), "domain": pa.string()})))
-    return lost
 
 
 def _parse_exclusions(exclude: Sequence[str], campaigns: Sequence[str]) -> dict[str, list[str]]:

@@ -1,166 +1,228 @@
-"""Logistic regression on dense features plus one weight per domain, with both penalties cross-validated.
+"""Logistic regression on features of a domain, plus one weight for each domain, with cross-validated penalties.
 
-Examples collapse to counts per domain, so the per-domain weights have a diagonal Hessian and drop out of Newton's
-system, which stays as small as the dense features. The same Hessian says how far the dense part would move without a
-domain. That gives each example's leave-one-out prediction from a one-dimensional solve, in place of a refit per fold.
+    logit = intercept + features · weights + the domain's own weight
+
+Examples collapse to counts per domain. Each own weight is then a problem in one dimension, which is solved exactly, so
+Newton's method has only the other weights to find. Arrays have one column for each fit, and all fits move together.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy import sparse
+from scipy.linalg import cho_solve, cholesky
 from scipy.special import expit
 
 from bidscore.arrays import Floats
 
-DENSE_PENALTIES = tuple(1000 / 3**step for step in range(10))
-SPARSE_PENALTIES = (30.0, 10.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.1)
-_NEWTON_STEPS = 50
-_SEARCH_TOLERANCE = 0.5
+FEATURE_PENALTIES = tuple(1000 / 3**step for step in range(10))
+OWN_PENALTIES = (30.0, 10.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.1)
+SEARCH_TOLERANCE = 0.5  # in log likelihood
 _FINAL_TOLERANCE = 1e-3
+_MAX_NEWTON_STEPS = 50
+_STEPS_PER_HESSIAN = 3
+_MAX_CONJUGATE_STEPS = 12
+_MIN_STEP_SIZE = 1e-4
 _WORTH_A_WEAKER_PENALTY = 2.0  # in log likelihood; later traffic differs, which favours the stronger
 
 
-@dataclass(frozen=True)
-class Tallies:
-    """Per domain: the weight of each class, and the weight that leaves when one example of it is left out."""
+class Penalties(NamedTuple):
+    """An infinite `own` penalty means that domains have no weights of their own."""
 
-    positive: Floats
-    negative: Floats
-    one_positive: Floats
-    one_negative: Floats
+    features: float
+    own: float
 
 
 @dataclass(frozen=True)
-class Fit:
-    """An infinite sparse penalty means that there are no per-domain weights."""
+class Fits:
+    """`weights` has the intercept as its last row. `shared` is each domain's logit without its `own` weight."""
 
-    intercept: float
-    dense: Floats
-    sparse: Floats
-    dense_penalty: float
-    sparse_penalty: float
+    weights: Floats
+    shared: Floats
+    own: Floats
 
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Per domain, the logit that one of its positives, and one of its negatives, gets when it is left out."""
-
-    positive: Floats
-    negative: Floats
-    loss: float
-
-
-def cross_validate(features: Floats, tallies: Tallies, *, sparse: bool = True) -> tuple[Fit, HeldOut]:
-    """Walk downhill in leave-one-out loss along each penalty in turn, until neither moves."""
-    centre = features.mean(axis=0)
-    problem = Problem(features - centre, tallies)
-    grid = DENSE_PENALTIES if features.shape[1] else (1.0,), SPARSE_PENALTIES if sparse else (math.inf,)
-    at = len(grid[0]) // 2, len(grid[1]) // 2
-    fit, held_out = problem.validate(problem.start(grid[0][at[0]], grid[1][at[1]]), _SEARCH_TOLERANCE)
-    tried, earlier = {at}, None
-    while at != earlier:
-        earlier = at
-        for step in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-            while (near := (at[0] + step[0], at[1] + step[1])) not in tried:
-                tried.add(near)
-                if not (0 <= near[0] < len(grid[0]) and 0 <= near[1] < len(grid[1])):
-                    break
-                start = replace(fit, dense_penalty=grid[0][near[0]], sparse_penalty=grid[1][near[1]])
-                other = problem.validate(start, _SEARCH_TOLERANCE)
-                if other[1].loss < held_out.loss - (_WORTH_A_WEAKER_PENALTY if sum(step) > 0 else 0):
-                    at, (fit, held_out) = near, other
-    fit, held_out = problem.validate(fit, _FINAL_TOLERANCE)
-    return replace(fit, intercept=fit.intercept - float(centre @ fit.dense)), held_out
+    @property
+    def logits(self) -> Floats:
+        return self.shared + self.own
 
 
 class Problem:
-    def __init__(self, features: Floats, tallies: Tallies) -> None:
-        self.x = np.column_stack([features, np.ones(len(features), np.float32)]).astype(np.float32, copy=False)
-        self.tallies = tallies
-        self.total = tallies.positive + tallies.negative
+    """`features` has a row for each domain, as a dense array or a sparse matrix. `offset` is added to every logit."""
 
-    def start(self, dense_penalty: float, sparse_penalty: float) -> Fit:
-        prior = math.log(self.tallies.positive.sum() / self.tallies.negative.sum())
-        return Fit(prior, np.zeros(self.x.shape[1] - 1), np.zeros(len(self.x)), dense_penalty, sparse_penalty)
+    def __init__(self, features: Any, offset: Floats | float = 0.0) -> None:
+        self._offset = np.reshape(offset, (-1, 1))
+        ones = np.ones((features.shape[0], 1), np.float32)
+        self._is_sparse = sparse.issparse(features)
+        if self._is_sparse:
+            self._centre = np.zeros(features.shape[1])
+            self._x = sparse.hstack([features, sparse.csr_array(ones)], format="csr")
+        else:
+            self._centre = features.mean(axis=0)
+            self._x = np.hstack([features - self._centre, ones]).astype(np.float32, copy=False)
 
-    def validate(self, start: Fit, tolerance: float) -> tuple[Fit, HeldOut]:
-        fit, factor, curvature = self.solve(start, tolerance)
-        return fit, self.leave_one_out(self.without_each_domain(fit, factor, curvature), fit.sparse_penalty)
+    def start(self, positive: Floats, negative: Floats) -> Fits:
+        """Fits that know only the base rate."""
+        weights = np.zeros((self._x.shape[1], positive.shape[1]))
+        weights[-1] = np.log((positive.sum(axis=0) + 0.1) / (negative.sum(axis=0) + 0.1)) - self._offset.mean()
+        return Fits(weights, self._times(weights) + self._offset, np.zeros(positive.shape))
 
-    def solve(self, fit: Fit, tolerance: float) -> tuple[Fit, Floats, Floats]:
-        """Damped Newton from `fit`. Also returns the Hessian's Cholesky factor and the row weights that built it."""
-        x, positive, total = self.x, self.tallies.positive, self.total
-        ridge = np.append(np.full(len(fit.dense), fit.dense_penalty), 1e-6)
-        variance = 1 / fit.sparse_penalty
-        w, u = np.append(fit.dense, fit.intercept), fit.sparse
-        shared = self._times(w)
-        for _ in range(_NEWTON_STEPS):
-            # Each domain's own weight is solved exactly, so that Newton's method only has the dense part to find.
-            u, cost = _own_weights(shared, u, variance, positive, total)
-            p = expit(shared + u)
-            h = total * p * (1 - p)
-            curvature = h / (1 + h * variance)
-            gradient = (positive - total * p).astype(np.float32) @ x - ridge * w
-            scaled = x * np.sqrt(curvature).astype(np.float32)[:, None]
-            factor = _factorise((scaled.T @ scaled) + np.diag(ridge))
-            step = cho_solve((factor, True), gradient, check_finite=False)
+    def intercept_and_weights(self, fits: Fits) -> tuple[float, Floats]:
+        """The first fit, on the features as they were given."""
+        weights = fits.weights[:-1, 0]
+        return float(fits.weights[-1, 0] - self._centre @ weights), weights
+
+    def solve(self, fits: Fits, positive: Floats, negative: Floats, penalties: Penalties, tolerance: float) -> Fits:
+        """Damped Newton steps from `fits`, until one promises to gain less than `tolerance`."""
+        total = positive + negative
+        ridge = np.append(np.full(len(fits.weights) - 1, penalties.features), 1e-6)[:, None]
+        variance = 1 / penalties.own
+
+        def moved(weights: Floats, shared: Floats, start: Floats) -> tuple[Fits, Floats]:
+            own, cost = own_weights(shared, start, variance, positive, total)
+            return Fits(weights, shared, own), cost + (ridge * weights**2).sum(axis=0) / 2
+
+        fits, cost = moved(fits.weights, fits.shared, fits.own)
+        for number in range(_MAX_NEWTON_STEPS):
+            probability = expit(fits.logits)
+            gradient = self._x.T @ (positive - total * probability).astype(np.float32) - ridge * fits.weights
+            if self._is_sparse or number % _STEPS_PER_HESSIAN == 0:
+                information = total * probability * (1 - probability)
+                # An own weight takes up part of any move, which flattens the curve for the others.
+                direction = self._inverse_hessian(information / (1 + information * variance), ridge)
+            step = direction(gradient)
             change = self._times(step)
-            size, before = 1.0, cost + ridge @ w**2 / 2
-            while size > 1e-4:
-                trial, cost = _own_weights(shared + size * change, u, variance, positive, total)
-                if cost + ridge @ (w + size * step) ** 2 / 2 <= before + 1e-9 * abs(before):
-                    w, u, shared = w + size * step, trial, shared + size * change
+            size = np.ones(len(cost))
+            while True:
+                trial, trial_cost = moved(fits.weights + size * step, fits.shared + size * change, fits.own)
+                worse = (trial_cost > cost + 1e-6 * np.abs(cost)) & (size > _MIN_STEP_SIZE)
+                if not worse.any():
                     break
-                size /= 2
-            if gradient @ step < tolerance or size <= 1e-4:
+                size[worse] /= 2
+            fits, cost = trial, trial_cost
+            if (size * (gradient * step).sum(axis=0)).mean() < tolerance:
                 break
-        return replace(fit, intercept=float(w[-1]), dense=w[:-1], sparse=u), factor, curvature
+        return fits
 
-    def without_each_domain(self, fit: Fit, factor: Floats, curvature: Floats) -> tuple[Floats, Floats]:
-        """Mean and variance of the dense logit of each domain, had that domain's examples been absent.
-
-        The intercept is held still: letting it sink with every positive left out would bias AUC downwards.
-        """
-        shared = self._times(np.append(fit.dense, fit.intercept))
-        if not len(fit.dense):
-            return shared, np.zeros(len(shared))
-        inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
-        whitened = self.x @ inverse[:-1].T.astype(np.float32)
-        whitened -= (curvature / curvature.sum()).astype(np.float32) @ whitened
-        leverage = np.einsum("ij,ij->i", whitened, whitened)
-        variance = leverage / np.maximum(1 - curvature * leverage, 1e-3)
-        return shared - variance * (self.tallies.positive - self.total * expit(shared + fit.sparse)), variance
-
-    def leave_one_out(self, without: tuple[Floats, Floats], sparse_penalty: float) -> HeldOut:
-        mean, variance = without
-        t = self.tallies
-        spread = variance + 1 / sparse_penalty
-        return HeldOut(*_leave_one_out(mean, spread, t.positive, t.negative, t.one_positive, t.one_negative))
+    def _inverse_hessian(self, curvature: Floats, ridge: Floats) -> Callable[[Floats], Floats]:
+        if self._is_sparse:
+            return lambda gradient: _conjugate_gradients(self._x, curvature, ridge, gradient)
+        # The fits have most of their data in common, so one Hessian serves them all.
+        scaled = self._x * np.sqrt(curvature.mean(axis=1, keepdims=True)).astype(np.float32)
+        hessian = scaled.T @ scaled + np.diag(ridge[:, 0])
+        # The product is in single precision, whose rounding can exceed a weak penalty on a very large campaign.
+        factor = cholesky(hessian + np.diag(hessian.diagonal() * 1e-5), lower=True, check_finite=False)
+        return lambda gradient: cho_solve((factor, True), gradient, check_finite=False)
 
     def _times(self, weights: Floats) -> Floats:
-        return (self.x @ weights.astype(np.float32)).astype(np.float64)
+        return (self._x @ weights.astype(np.float32)).astype(np.float64)
 
 
-def _factorise(hessian: Floats) -> Floats:
-    # The product is formed in single precision, whose rounding can exceed a weak penalty on a very large campaign.
-    return cholesky(hessian + np.diag(hessian.diagonal() * 1e-5), lower=True, check_finite=False)
+@dataclass(frozen=True)
+class CrossValidated:
+    """`fit` is on all the examples. `held_out` has each domain's logit in the fit that lacked each fold."""
+
+    fit: Fits
+    penalties: Penalties
+    held_out: Floats
+
+
+def cross_validate(problem: Problem, positive: Floats, negative: Floats, *, own: bool = True) -> CrossValidated:
+    """Walk downhill in held-out loss along each penalty in turn, until neither moves. Each column is a fold."""
+    all_positive = positive.sum(axis=1, keepdims=True)
+    all_negative = negative.sum(axis=1, keepdims=True)
+    training = np.maximum(all_positive - positive, 0), np.maximum(all_negative - negative, 0)
+    fits = problem.start(*training)
+    grid = FEATURE_PENALTIES if len(fits.weights) > 1 else (1.0,), OWN_PENALTIES if own else (math.inf,)
+
+    def validated(start: Fits, place: tuple[int, int]) -> tuple[Fits, float]:
+        solved = problem.solve(start, *training, Penalties(grid[0][place[0]], grid[1][place[1]]), SEARCH_TOLERANCE)
+        return solved, log_loss(solved.logits, positive, negative)
+
+    best = len(grid[0]) // 2, len(grid[1]) // 2
+    fits, loss = validated(fits, best)
+    tried = {best}
+    earlier = None
+    while best != earlier:
+        earlier = best
+        for step in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            while (near := (best[0] + step[0], best[1] + step[1])) not in tried:
+                tried.add(near)
+                if not (0 <= near[0] < len(grid[0]) and 0 <= near[1] < len(grid[1])):
+                    break
+                near_fits, near_loss = validated(fits, near)
+                if near_loss < loss - (_WORTH_A_WEAKER_PENALTY if sum(step) > 0 else 0):
+                    best, fits, loss = near, near_fits, near_loss
+    penalties = Penalties(grid[0][best[0]], grid[1][best[1]])
+    mean = replace(fits, **{name: each.mean(axis=1, keepdims=True) for name, each in vars(fits).items()})
+    return CrossValidated(
+        problem.solve(mean, all_positive, all_negative, penalties, _FINAL_TOLERANCE), penalties, fits.logits
+    )
+
+
+def log_loss(logits: Floats, positive: Floats, negative: Floats) -> float:
+    return float(((positive + negative) * np.log1p(np.exp(np.minimum(logits, 50))) - positive * logits).sum())
+
+
+class Line(NamedTuple):
+    shift: float
+    slope: float
+    slope_error: float
+
+
+def fit_line(
+    x: Floats, offset: Floats | float, positive: Floats, negative: Floats, prior: Line, shift_error: float
+) -> Line:
+    """Fit logit = offset + shift + slope · x, with normal priors around `prior`."""
+    design = np.column_stack([np.ones(len(x)), x])
+    mean = np.array([prior.shift, prior.slope])
+    precision = np.diag([shift_error**-2, prior.slope_error**-2])
+    total = positive + negative
+    line = np.array([prior.shift, 0.0])
+    for _ in range(_MAX_NEWTON_STEPS):
+        probability = expit(offset + design @ line)
+        covariance = np.linalg.inv(design.T * (total * probability * (1 - probability)) @ design + precision)
+        step = covariance @ (design.T @ (positive - total * probability) - precision @ (line - mean))
+        line += step / max(2 * np.abs(step).max(), 1)
+        if np.abs(step).max() < 1e-2:
+            break
+    return Line(float(line[0]), float(line[1]), math.sqrt(covariance[1, 1]))
+
+
+def _conjugate_gradients(x: Any, curvature: Floats, ridge: Floats, gradient: Floats) -> Floats:
+    """Solve (xᵀ · diag(curvature) · x + diag(ridge)) · step = gradient for each column, scaled by the diagonal."""
+    curvature, ridge, residual = (each.astype(np.float32) for each in (curvature, ridge, gradient))
+    scale = 1 / ((x * x).T @ curvature + ridge)
+    step = np.zeros_like(residual)
+    direction = residual * scale
+    size = first_size = np.einsum("ij,ij->j", residual, direction)
+    for _ in range(_MAX_CONJUGATE_STEPS):
+        product = x.T @ (curvature * (x @ direction)) + ridge * direction
+        length = size / np.maximum(np.einsum("ij,ij->j", direction, product), 1e-30)
+        step += length * direction
+        residual -= length * product
+        scaled = residual * scale
+        size, earlier_size = np.einsum("ij,ij->j", residual, scaled), size
+        if (size <= 0.01 * first_size).all():
+            break
+        direction = scaled + size / np.maximum(earlier_size, 1e-30) * direction
+    return step.astype(np.float64)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _shift(mean: float, variance: float, positive: float, total: float, start: float) -> float:
-    """The most likely u, for u ~ N(0, variance) and `positive` successes in `total` at logit mean + u."""
-    if variance == 0 or total < 1e-9:
-        return 0.0
-    low, high = variance * (positive - total), variance * positive
+def _own_weight(shared: float, variance: float, positive: float, total: float, start: float) -> float:
+    """The most likely u, for u ~ N(0, variance) and `positive` successes in `total` at logit shared + u."""
+    low = variance * (positive - total)
+    high = variance * positive
     u = min(max(start, low), high)
     for _ in range(100):
-        p = 1 / (1 + math.exp(-mean - u))
+        p = 1 / (1 + math.exp(-shared - u))
         slope = variance * (positive - total * p) - u
         step = slope / (1 + variance * total * p * (1 - p))
-        if abs(step) < 1e-3:
+        if abs(step) < 1e-2:
             return u + step
         if slope > 0:
             low = u
@@ -172,34 +234,21 @@ def _shift(mean: float, variance: float, positive: float, total: float, start: f
     return u
 
 
-@njit(cache=True, nogil=True)
-def _softplus(z: float) -> float:
-    return max(z, 0.0) + math.log1p(math.exp(-abs(z)))
-
-
 @njit(cache=True, nogil=True, error_model="numpy")
-def _own_weights(
+def own_weights(
     shared: Floats, start: Floats, variance: float, positive: Floats, total: Floats
-) -> tuple[Floats, float]:
-    u, cost = np.empty(len(shared)), 0.0
-    for i in range(len(shared)):
-        u[i] = _shift(shared[i], variance, positive[i], total[i], start[i])
-        z = shared[i] + u[i]
-        cost += total[i] * _softplus(z) - positive[i] * z + (u[i] ** 2 / (2 * variance) if variance else 0.0)
-    return u, cost
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _leave_one_out(
-    mean: Floats, variance: Floats, positive: Floats, negative: Floats, one_positive: Floats, one_negative: Floats
-) -> tuple[Floats, Floats, float]:
-    of_positive, of_negative, loss = mean.copy(), mean.copy(), 0.0
-    for i in range(len(mean)):
-        total = positive[i] + negative[i]
-        if positive[i]:
-            of_positive[i] += _shift(mean[i], variance[i], positive[i] - one_positive[i], total - one_positive[i], 0.0)
-            loss += positive[i] * _softplus(-of_positive[i])
-        if negative[i]:
-            of_negative[i] += _shift(mean[i], variance[i], positive[i], total - one_negative[i], 0.0)
-            loss += negative[i] * _softplus(of_negative[i])
-    return of_positive, of_negative, loss
+) -> tuple[Floats, Floats]:
+    """Each domain's best own weight in each fit, and each fit's loss with their penalty."""
+    own = np.zeros(shared.shape)
+    cost = np.zeros(shared.shape[1])
+    for row in range(shared.shape[0]):
+        for fit in range(shared.shape[1]):
+            if total[row, fit] < 1e-9:
+                continue
+            if variance:
+                u = _own_weight(shared[row, fit], variance, positive[row, fit], total[row, fit], start[row, fit])
+                own[row, fit] = u
+                cost[fit] += u * u / (2 * variance)
+            z = shared[row, fit] + own[row, fit]
+            cost[fit] += total[row, fit] * (max(z, 0.0) + math.log(1 + math.exp(-abs(z)))) - positive[row, fit] * z
+    return own, cost

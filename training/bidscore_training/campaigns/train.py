@@ -1,38 +1,34 @@
 """From campaigns' examples to a published version."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
 
-import msgspec
-import numpy as np
-from scipy.special import expit
-from threadpoolctl import threadpool_limits
+from msgspec.structs import replace
 
 from bidscore.answers import CampaignSummary
-from bidscore.arrays import Floats, Ints
 from bidscore.console import note
 from bidscore.errors import BidscoreError
-from bidscore.features.context import COUNTRIES, DEVICES, HOURS, Context
-from bidscore.features.encoding import Encoder
-from bidscore.features.hosts import suffix_list_identity
-from bidscore.scoring.model import Model
-from bidscore.store.manifest import Bids, Campaign, Manifest, Part, Probe
+from bidscore.store.formats import Format
+from bidscore.store.manifest import Bids, Manifest
 from bidscore.store.versions import Store
-from bidscore_training import times
+from bidscore_training.campaigns import gate
 from bidscore_training.campaigns.archive import Archive
+from bidscore_training.campaigns.audience import Fit
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.export import Fitted, write_heads
-from bidscore_training.campaigns.head import HeadKind, fit_head, too_little
+from bidscore_training.campaigns.fitting import Fits, Fitted, Fitter, Job, StoredVersion
+from bidscore_training.campaigns.head import HeadKind
+from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
+from bidscore_training.campaigns.publish import export_bids
+from bidscore_training.campaigns.validation import skip_reason
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.embeddings.export import write_embedding
-from bidscore_training.gate import held_back, objection
-from bidscore_training.graphs import require_match
-from bidscore_training.progress import progress
+from bidscore_training.gate import held_back
 
-_CHECKED_KEYS = 16
+T = TypeVar("T")
+_MAX_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`skipped` had too little data and `held` kept their earlier data; both give the reasons."""
+    """`skipped` had too little data and `held` were held back, with the reasons. `returned` had been removed."""
 
     version: str
     published: bool
@@ -55,147 +51,192 @@ class Outcome:
     skipped: dict[str, str]
     held: dict[str, str]
     context: dict[str, list[str]]
+    returned: list[str]
 
 
-@dataclass(frozen=True)
-class _Job:
-    name: str
-    examples: str
-    kind: HeadKind
-    earlier: Campaign | None = None
-    fallback: "_Job | None" = None  # taken if the gate objects to these examples
+@dataclass
+class _NewExamples:
+    """The campaigns in today's files. `keys` has every key of their counts."""
+
+    jobs: dict[str, Job] = field(default_factory=dict)
+    keys: dict[str, None] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Features:
-    part: Part
-    encoder: Encoder
-    vectors: Callable[[Sequence[str]], Floats]
+class _Built(NamedTuple):
+    """`bids` is None when nothing is left to change."""
+
+    bids: Bids | None
+    held: dict[str, str]
+
+
+class _CampaignsMovedError(Exception):
+    """Another version's campaigns were published meanwhile, as by a rollback."""
 
 
 def train_campaigns(store: Store, examples: Iterable[Counts], options: Options) -> Outcome:
     """Fit today's campaigns, and refit the others too if the embeddings have moved since they were fitted."""
-    snapshot, _ = Checkpoint(store).snapshot()
-    archive, skipped, jobs = Archive(store), {}, {}
+    examples = _started(examples)
     with store.writing(), store.lock("campaigns"):
-        for counts in examples:
-            if reason := too_little(counts):
-                skipped[counts.campaign] = reason
-            else:
-                jobs[counts.campaign] = _Job(counts.campaign, archive.add_counts(counts), options.head)
-        if not jobs:
-            causes = "; ".join(f"{name}: {reason}" for name, reason in list(skipped.items())[:5])
-            raise BidscoreError(f"no campaign has enough data ({causes})")
-        for name, reason in skipped.items():
-            note(f"Skipped {name}: {reason}.")
-        earlier = store.current_or_empty().bids
-        names = options.names if options.names is not None else earlier is None or earlier.names
-        part = store.add_part(lambda folder: write_embedding(folder, snapshot, names=names))
-        features = _Features(part, snapshot.encoder(names=names), partial(snapshot.vectors, names=names))
-        kept = _jobs(earlier)
-        jobs = {name: job if options.force else replace(job, fallback=kept.get(name)) for name, job in jobs.items()}
-        bids, held = _build(store, features, [job for _, job in sorted((kept | jobs).items())], options.threads)
-        for name, reason in held.items():
-            note(held_back(name, reason))
-        if changed := not held or bids != earlier:
-            version = store.commit(lambda now: msgspec.structs.replace(now, bids=bids), publish=options.publish).version
-        else:
-            version = store.manifest().version
-    summaries = [campaign.summary for campaign in bids.campaigns]
-    context = {campaign.summary.name: campaign.context for campaign in bids.campaigns if campaign.context}
-    return Outcome(version, options.publish and changed, changed, summaries, skipped, held, context)
+        new = _store_examples(Archive(store), examples, options.head)
+        return _until_undisturbed(store, partial(_train_on, store, new, options))
 
 
 def remove_campaign(store: Store, name: str, *, publish: bool = True) -> Manifest:
-    """The others keep their heads and their snapshot, wherever the checkpoint has moved since."""
+    """Publish a version without a campaign. The others keep their scores."""
+
+    def remove(base: Manifest) -> Manifest:
+        if not base.bids or name not in (each.summary.name for each in base.campaigns()):
+            raise BidscoreError(f"version {base.version} has no campaign {name!r}")
+        bids = None
+        if others := [each for each in base.campaigns() if each.summary.name != name]:
+            version = StoredVersion(store, base, others)
+            fitter = Fitter(version.archive, KeyFeatures(version.source(), version.keys))
+            bids = export_bids(store, fitter.restore(version, revalidate=False), fitter.key_features)
+        return _commit(store, base, bids, removed=[*base.removed, name], publish=publish)
+
     with store.writing(), store.lock("campaigns"):
-        current = store.manifest()
-        jobs, bids = _jobs(current.bids), None
-        if jobs.pop(name, None) is None:
-            raise BidscoreError(f"version {current.version} has no campaign {name!r}")
-        if jobs and current.bids:
-            model = Model(store, current).bids
-            bids, _ = _build(
-                store, _Features(current.bids.embedding, model.encoder, model.vectors), [*jobs.values()], 1
-            )
-        return store.commit(lambda now: msgspec.structs.replace(now, bids=bids), publish=publish)
+        manifest = _until_undisturbed(store, remove)
+    note(f"A later `train campaigns` over logs that have {name} brings it back, with a warning: take it out of them.")
+    return manifest
 
 
-def _jobs(bids: Bids | None) -> dict[str, _Job]:
-    return {
-        each.summary.name: _Job(each.summary.name, each.examples, cast(HeadKind, each.head), each)
-        for each in (bids.campaigns if bids else [])
-    }
+def _started(examples: Iterable[Counts]) -> Iterable[Counts]:
+    """Read up to the first campaign, so that files that are refused leave no new store behind."""
+    rest = iter(examples)
+    return chain(list(islice(rest, 1)), rest)
 
 
-def _build(store: Store, features: _Features, jobs: Sequence[_Job], threads: int) -> tuple[Bids, dict[str, str]]:
-    """Also returns the gate's objections."""
-    archive, embedding, encoder = Archive(store), features.part, features.encoder
-    numbers, held = _Numbering(), dict[str, str]()
-    key_numbers = {
-        each.examples: np.fromiter(map(numbers.__getitem__, archive.counts(each.examples, each.name).keys), np.int32)
-        for job in jobs
-        for each in (job, job.fallback)
-        if each
-    }
-    keys = list(numbers)
-    vectors = features.vectors(keys)
-
-    def fit(job: _Job) -> tuple[Campaign, Fitted]:
-        campaign, fitted = _fit(archive, job, embedding, vectors, key_numbers[job.examples])
-        before, now = job.fallback and job.fallback.earlier, campaign.summary
-        if job.fallback and before and (reason := objection(before.summary, now.base_rate, now.auc)):
-            held[job.name] = reason
-            return fit(job.fallback)
-        return campaign, fitted
-
-    results = []
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool, progress("Campaigns", len(jobs)) as advance:
-        for result in pool.map(fit, jobs):
-            results.append(result)
-            advance(f"{len(results)} of {len(jobs)}")
-    fitted = [each for _, each in results]
-    heads = store.add_part(lambda folder: write_heads(folder, fitted, keys, encoder))
-    bids = Bids(encoder.hashing, suffix_list_identity(), encoder.names, embedding, heads, [each for each, _ in results])
-    return _checked(store, bids, fitted, keys, vectors), dict(sorted(held.items()))
+def _store_examples(archive: Archive, examples: Iterable[Counts], head: HeadKind) -> _NewExamples:
+    new = _NewExamples()
+    for counts in examples:
+        if reason := skip_reason(counts):
+            new.skipped[counts.campaign] = reason
+        else:
+            new.jobs[counts.campaign] = Job.of(counts, archive.add_counts(counts), head)
+            new.keys |= dict.fromkeys(counts.keys)
+    if not new.jobs:
+        raise BidscoreError(f"no campaign has enough data ({_causes(new.skipped)})")
+    for name, reason in new.skipped.items():
+        note(f"Skipped {name}: {reason}.")
+    return new
 
 
-class _Numbering(dict[str, int]):
-    def __missing__(self, key: str) -> int:
-        self[key] = len(self)
-        return self[key]
+def _until_undisturbed(store: Store, change: Callable[[Manifest], T]) -> T:
+    """Apply a change to the current version, and start again if its campaigns are replaced meanwhile."""
+    while True:
+        try:
+            return change(store.current_or_empty())
+        except _CampaignsMovedError:
+            note(f"Version {store.current()} was published meanwhile, so the work starts again from it.")
 
 
-def _fit(archive: Archive, job: _Job, embedding: Part, vectors: Floats, numbers: Ints) -> tuple[Campaign, Fitted]:
-    counts = archive.counts(job.examples, job.name)
-    head = archive.head(job.examples, embedding, job.kind)
-    trained_at = job.earlier.summary.trained_at if head and job.earlier else times.now()
-    if head is None:
-        head = fit_head(counts, vectors[numbers], job.kind)
-        archive.add_head(job.examples, embedding, job.kind, head)
-    positives, auc = round(counts.positives.sum()), head.metrics["auc"]
-    summary = CampaignSummary(
-        job.name, counts.base_rate, positives, auc, trained_at, counts.data_through, counts.window
+def _commit(store: Store, base: Manifest, bids: Bids | None, *, removed: list[str], publish: bool) -> Manifest:
+    names = {each.summary.name for each in bids.campaigns} if bids else set()
+
+    def change(now: Manifest) -> Manifest:
+        if now.bids != base.bids:
+            raise _CampaignsMovedError
+        # A removed campaign keeps its rule, so that it is still paused or capped if it comes back.
+        return replace(now, bids=bids, removed=sorted(set(removed) - names))
+
+    return store.commit(change, publish=publish)
+
+
+def _train_on(store: Store, new: _NewExamples, options: Options, base: Manifest) -> Outcome:
+    bids, held = _Training(store, base, new, options).build()
+    manifest = _commit(store, base, bids, removed=base.removed, publish=options.publish) if bids else base
+    for name, reason in held.items():
+        note(held_back(name, reason))
+    if not manifest.version:
+        raise BidscoreError(f"every campaign was held back, so there is nothing to publish ({_causes(held)})")
+    returned = sorted(set(base.removed) - set(manifest.removed))
+    for name in returned:
+        note(f"Warning: {name} had been removed, and is back because it is in these logs.")
+    campaigns = manifest.campaigns()
+    return Outcome(
+        version=manifest.version,
+        published=options.publish and bids is not None,
+        changed=bids is not None,
+        campaigns=[each.summary for each in campaigns],
+        skipped=new.skipped,
+        held=held,
+        context={each.summary.name: each.context for each in campaigns if each.context},
+        returned=returned,
     )
-    return Campaign(summary, job.kind, job.examples, head.metrics, head.terms), Fitted(head, counts.base_rate, numbers)
 
 
-def _checked(store: Store, bids: Bids, fitted: Sequence[Fitted], keys: Sequence[str], vectors: Floats) -> Bids:
-    """Hold the exported model to the trainer's, and record the answers that a server must reproduce."""
-    model = Model(store, Manifest(bids=bids))
-    random = np.random.default_rng(0)
-    for column, each in enumerate(fitted):
-        sample = random.permutation(len(each.key_numbers))[: 1 + column % _CHECKED_KEYS if column else 500]
-        contexts = random.integers((HOURS, HOURS, COUNTRIES, DEVICES), size=(len(sample), 4))
-        contexts[::2, 1] = 0
-        some = [keys[at] for at in each.key_numbers[sample]]
-        exported = model.bids.probabilities(some, [Context(*row) for row in contexts.tolist()])[:, column]
-        head = replace(each.head, sparse=each.head.sparse[sample] if len(each.head.sparse) else each.head.sparse)
-        trained = expit(head.logits(vectors[each.key_numbers[sample]]) + head.context_logits(contexts))
-        require_match(f"campaign {model.bids.names[column]}", exported / each.base_rate, trained / each.base_rate)
-    first = fitted[0]
-    popular = keys[first.key_numbers[np.argmin(first.head.sparse) if len(first.head.sparse) else 0]]
-    inventory = [{"app": {"bundle": popular[4:]}} if popular.startswith("app:") else {"site": {"domain": popular}}]
-    inventory += [{"site": {"domain": "never-visited.example"}}, {}]
-    requests = [{"id": "probe", "imp": [{"id": "1"}], **where} for where in inventory]
-    return msgspec.structs.replace(bids, probes=[Probe(request, model.probe_bid(request)) for request in requests])
+class _Training:
+    """One attempt to put the new examples on top of one version."""
+
+    def __init__(self, store: Store, base: Manifest, new: _NewExamples, options: Options) -> None:
+        self._store = store
+        self._base = base
+        self._new = new
+        self._options = options
+        # With --force, a campaign that is replaced is not even read, so damaged examples can be replaced.
+        needed = [each for each in base.campaigns() if not (options.force and each.summary.name in new.jobs)]
+        self._earlier = StoredVersion(store, base, needed)
+        self._keys = new.keys | self._earlier.keys
+        self._serving_fitter = self._fitter(self._earlier.source()) if needed else None
+        self._serving: dict[str, Fitted] = {}
+        if self._serving_fitter:
+            self._serving = self._serving_fitter.restore(self._earlier, revalidate=True)
+
+    def build(self) -> _Built:
+        source = self._latest_source()
+        fitter = self._serving_fitter
+        held_refits: dict[str, str] = {}
+        if fitter is None or fitter.key_features.source.identity != source.identity:
+            moved = self._fitter(source)
+            fits = self._fit_new(moved)
+            kept = [job for name, job in self._earlier.jobs.items() if name not in fits.fitted]
+            refitted = moved.fit(kept, [self._new.jobs[name] for name in fits.fitted]).fitted
+            held_refits = {} if self._options.force else gate.refit_objections(refitted, self._serving)
+            if not held_refits:
+                return self._export(refitted | fits.fitted, moved, fits.held)
+            note("Warning: the new embeddings do worse, so every campaign stays on those that serve now.")
+        assert fitter
+        fits = self._fit_new(fitter)
+        return self._export(self._serving | fits.fitted, fitter, held_refits | fits.held)
+
+    def _latest_source(self) -> FeatureSource:
+        """The checkpoint's embedding if there is one, else the one that serves, else none."""
+        bids, checkpoint = self._base.bids, Checkpoint(self._store)
+        names = self._options.names if self._options.names is not None else bids is None or bids.names
+        if checkpoint.exists():
+            snapshot, _ = checkpoint.snapshot()
+            write = partial(write_embedding, snapshot=snapshot, names=names)
+            part = self._store.add_part(write, Format.EMBEDDING.number)
+            return FeatureSource(snapshot.encoder(names=names), part, partial(snapshot.vectors, names=names))
+        if bids and bids.embedding and bids.names == names:
+            return self._earlier.source()
+        if self._options.head == "embedding":
+            raise BidscoreError("--head embedding needs embeddings: run `bidscore train embeddings` first")
+        return FeatureSource.without_embedding(names=names)
+
+    def _fitter(self, source: FeatureSource) -> Fitter:
+        return Fitter(self._earlier.archive, KeyFeatures(source, self._keys), self._options.threads)
+
+    def _fit_new(self, fitter: Fitter) -> Fits:
+        absent = [job for name, job in self._earlier.jobs.items() if name not in self._new.jobs]
+        if self._options.force:
+            return fitter.fit(list(self._new.jobs.values()), absent)
+        return fitter.fit(list(self._new.jobs.values()), absent, self._objection)
+
+    def _objection(self, counts: Counts, fit: Fit | None) -> str | None:
+        serving = self._serving.get(counts.campaign)
+        if fit is None:
+            return gate.examples_objection(counts, serving.campaign.summary if serving else None)
+        return gate.fit_objection(counts, fit, serving) if serving else None
+
+    def _export(self, fitted: dict[str, Fitted], fitter: Fitter, held: dict[str, str]) -> _Built:
+        held = dict(sorted(held.items()))
+        unchanged = [fitted[name].campaign for name in sorted(fitted)] == self._base.campaigns()
+        if not fitted or (held and unchanged):
+            return _Built(None, held)
+        return _Built(export_bids(self._store, fitted, fitter.key_features), held)
+
+
+def _causes(reasons: dict[str, str]) -> str:
+    return "; ".join(f"{name}: {reason}" for name, reason in list(reasons.items())[:_MAX_NAMED])

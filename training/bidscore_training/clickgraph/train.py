@@ -11,6 +11,7 @@ from bidscore.answers import Summary
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.scoring.model import Model
+from bidscore.store.formats import Format
 from bidscore.store.manifest import Manifest, Probe, Site
 from bidscore.store.versions import Store
 from bidscore_training import metrics, times
@@ -22,10 +23,11 @@ from bidscore_training.clickgraph.fit import Options, assess, calibrate, fit
 from bidscore_training.clickgraph.graph import LEAST_SESSIONS, build_map
 from bidscore_training.clickgraph.model import HIDDEN
 from bidscore_training.clickgraph.views import Links, Views
-from bidscore_training.gate import held_back, objection
+from bidscore_training.gate import auc_collapse, held_back, volume_or_rate_change
 
 VALIDATION_SHARE = 0.1
 _LEAST_SESSIONS = 20
+_MIN_USEFUL_AUC = 0.6
 _SITE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
@@ -48,12 +50,16 @@ def train_site(
     """Returns a version's name, the site as it stands in that version, and the gate's objection by site."""
     current = store.current_or_empty()
     earlier = None if force else current.sites.get(name)
-    reason = earlier and objection(earlier.summary, float(views.converted.mean()), None)
+    reason = earlier and volume_or_rate_change(
+        earlier.summary, float(views.converted.mean()), int(views.converted.sum())
+    )
     if not reason:
         _check_views(views, links)
         with store.writing():
             site = build_site(store, name, views, links, options, miss_cost)
-            if not (reason := earlier and objection(earlier.summary, site.summary.base_rate, site.summary.auc)):
+            if not (reason := earlier and auc_collapse(earlier.summary.auc, site.summary.auc)):
+                if (site.summary.auc or 0) < _MIN_USEFUL_AUC:
+                    note(f"Warning: on validation sessions, the form-fill probabilities of {name} are near chance.")
                 manifest = store.commit(lambda now: replace(now, sites=now.sites | {name: site}), publish=publish)
                 return manifest.version, site, {}
     note(held_back(name, reason))
@@ -86,7 +92,15 @@ def build_site(
     summary = Summary(
         name, float(views.converted.mean()), int(views.converted.sum()), None, times.now(), views.data_through
     )
-    site = Site(summary, store.add_part(write), options.variant, HIDDEN, 1.0, not np.isnan(fitted.dwell).all(), {})
+    site = Site(
+        summary,
+        store.add_part(write, Format.SITE.number),
+        options.variant,
+        HIDDEN,
+        1.0,
+        not np.isnan(fitted.dwell).all(),
+        {},
+    )
     exported = Model(store, Manifest(sites={name: site}))
     served = exported.site(name)
     check_export(served, model, calibration)

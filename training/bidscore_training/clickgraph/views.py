@@ -12,6 +12,7 @@ from bidscore.console import note
 from bidscore.features.history import ACTIONS, History
 from bidscore_training.logs.sessions import telling_pages
 from bidscore_training.logs.workspace import Workspace
+from bidscore_training.spans import span_of
 from bidscore_training.times import iso
 
 Links = list[tuple[str, str]]
@@ -71,9 +72,8 @@ def read_views(space: Workspace, events: Sequence[Path], links: Path | None = No
         FROM views ORDER BY n"""
     )
     first, page, converted, dwell = (np.array(column) for column in found.columns)
-    views = Views(
-        keys, first, page, converted, dwell, iso(engine.fetch("SELECT max(timestamp) FROM views")[0][0].as_py())
-    )
+    times = engine.fetch("SELECT timestamp FROM views WHERE timestamp IS NOT NULL")[0]
+    views = Views(keys, first, page, converted, dwell, iso(span_of(np.asarray(times)).last) if len(times) else None)
     if not links:
         return views, None
     return views, list(

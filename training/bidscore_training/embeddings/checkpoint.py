@@ -13,7 +13,8 @@ from bidscore.arrays import map_array
 from bidscore.errors import StoreError
 from bidscore.features.hashing import fingerprints
 from bidscore.store import files
-from bidscore.store.manifest import FORMAT_VERSION, Hashing, Part, decode_versioned
+from bidscore.store.formats import Format, decode_versioned
+from bidscore.store.manifest import Hashing, Part
 from bidscore.store.versions import Store
 from bidscore_training.embeddings.kernel import aligned_zeros
 from bidscore_training.embeddings.ledger import Entry
@@ -46,7 +47,7 @@ class Checkpoint:
     def header(self) -> Header:
         if not self.exists():
             raise StoreError(f"there are no embeddings in {self._store.root}: run `bidscore train embeddings` first")
-        return decode_versioned(self._header.read_bytes(), Header, str(self._header))
+        return decode_versioned(self._header.read_bytes(), Header, Format.CHECKPOINT, str(self._header))
 
     def snapshot(self) -> tuple[Snapshot, list[str]]:
         """The mapped tables, and the names that were kept."""
@@ -98,7 +99,7 @@ class Checkpoint:
             (folder / "ledger.json").write_bytes(msgspec.json.encode(state.ledger))
             part = Part(secrets.token_hex(8), files.checksums(folder))
             files.seal(folder, self._root / part.id)
-        header = Header(FORMAT_VERSION, state.hashing, state.rows.shape[1], state.moment, part)
+        header = Header(Format.CHECKPOINT.number, state.hashing, state.rows.shape[1], state.moment, part)
         with self._store.lock("checkpoint"):
             files.write_atomically(self._header, msgspec.json.encode(header))
             self._discard_all_but(part)

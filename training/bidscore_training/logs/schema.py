@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from bidscore.features.context import country_number, device_number, utc_offset
 from bidscore.features.inventory import text_key
 from bidscore.features.pages import LONGEST_PAGE, page_key
+from bidscore.features.values import country, device_type, utc_offset
 
 Key = Callable[[str], Any]
 
@@ -59,9 +59,9 @@ INVENTORY = ColumnType(pa.string(), "a domain, URL or app bundle", key=text_key,
 CAMPAIGN = ColumnType(pa.string(), "a name without commas or control characters", key=_campaign_name)
 PAGE = ColumnType(pa.string(), f"a page of at most {LONGEST_PAGE} characters", key=_page)
 EVENT = ColumnType(pa.string(), "a name", key=event_key)
-COUNTRY = ColumnType(pa.int16(), "a country", key=country_number, blanks=_BLANKS, context=True)
-DEVICE = replace(COUNTRY, expected="a device type", key=device_number)
-OFFSET = replace(COUNTRY, expected="minutes from UTC", key=utc_offset)
+COUNTRY = ColumnType(pa.string(), "a country", key=country, blanks=_BLANKS, context=True)
+DEVICE = replace(COUNTRY, expected="a device type", key=device_type)
+OFFSET = replace(COUNTRY, arrow=pa.int16(), expected="minutes from UTC", key=utc_offset)
 
 
 @dataclass(frozen=True)

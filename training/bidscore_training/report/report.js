@@ -7,6 +7,7 @@ const fixed = (value, digits) => (value === null ? "none" : value.toFixed(digits
 const range = ([, low, high], digits) => `${fixed(low, digits)} to ${fixed(high, digits)}`;
 const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
 const through = (summary) => (summary.data_through ? ` Data through ${summary.data_through.slice(0, 10)}.` : "");
+const VERDICTS = { good: "Good", weak: "Weak", no_signal: "No signal", unproven: "Unproven" };
 const block = (title, ...children) => element("div", {}, element("h3", {}, title), ...children);
 const columns = (...children) => element("div", { class: "columns" }, ...children);
 
@@ -42,26 +43,30 @@ function campaignDetails(campaign, map) {
     map.choose(at);
     map.node.scrollIntoView({ block: "center" });
   };
+  const outcomes = summary.goal === "click" ? "clicks" : "conversions";
   const domains = (rows) => table(
-    ["Domain", "Lift", "Converted"],
-    rows.map(([at, lift, yes, all]) => [link(map.names[at], () => locate(at)), times(lift), `${whole(yes)} of ${whole(all)}`]),
+    ["Domain", "Lift", summary.goal === "click" ? "Clicked" : "Converted"],
+    rows.map(({ name, place, lift, positives, examples }) => [
+      place === null ? name : link(name, () => locate(place)), times(lift), `${whole(positives)} of ${whole(examples)}`,
+    ]),
   );
   const method = campaign.later
     ? "Measured on the later examples that this report was given"
-    : "Measured on its own examples, each left out in turn; later traffic usually scores lower";
+    : `Measured on ${campaign.left_out} that were left out of the fit`;
   return [
     element("h2", {}, summary.name),
-    quiet(`${method}. Ranges are 95% intervals, from ${whole(campaign.evidence)} independent conversions.${through(summary)}`,
+    element("p", { class: "verdict" }, element("strong", {}, `${VERDICTS[summary.verdict]}. `), summary.verdict_text),
+    quiet(`${method}. Ranges are 95% intervals, from ${whole(campaign.evidence)} independent ${outcomes}.${through(summary)}`,
       context.length ? ` It also uses ${context.join(", ")}.` : ""),
     figures(
       ["AUC", fixed(model.auc[0], 3), range(model.auc, 3)],
       ["One-hot AUC", fixed(baseline.auc[0], 3), range(baseline.auc, 3)],
       ["Lift at 1%", `${fixed(model.lift[0], 1)}×`, range(model.lift, 1)],
       ["One-hot lift", `${fixed(baseline.lift[0], 1)}×`, range(baseline.lift, 1)],
-      ["Base rate", percent(summary.base_rate), summary.window ? `within ${summary.window}` : ""],
+      ["Base rate", percent(summary.base_rate), summary.goal ? `${outcomes} per impression` : summary.window ? `within ${summary.window}` : ""],
     ),
-    columns(liftChart(campaign), calibrationChart(campaign)),
-    columns(block("Best domains", domains(campaign.best)), block("Worst domains", domains(campaign.worst))),
+    columns(liftChart(campaign), campaign.calibration.length ? calibrationChart(campaign) : ""),
+    campaign.best.length ? columns(block("Best domains", domains(campaign.best)), block("Worst domains", domains(campaign.worst))) : "",
   ];
 }
 
@@ -69,9 +74,9 @@ function showCampaigns({ campaigns, domains }) {
   let current;
   const map = domains && new PointMap(domains, "domain", (at) => `Lift of about ${times(map.lifts[at], 2)} for ${current.summary.name}.`);
   const list = table(
-    ["Campaign", "AUC", "One-hot AUC", "Lift at 1%", "One-hot lift", "Positives"],
+    ["Campaign", "Verdict", "AUC", "One-hot AUC", "Lift at 1%", "One-hot lift", "Positives"],
     campaigns.map(({ summary, model, one_hot: baseline }, at) => [
-      link(summary.name, () => select(at)),
+      link(summary.name, () => select(at)), VERDICTS[summary.verdict],
       fixed(model.auc[0], 3), fixed(baseline.auc[0], 3), fixed(model.lift[0], 1), fixed(baseline.lift[0], 1), whole(summary.positives),
     ]),
   );
@@ -102,7 +107,8 @@ function showCampaigns({ campaigns, domains }) {
   });
   byId("colour").append(...campaigns.map(({ summary }) => element("option", {}, summary.name)));
   byId("colour").addEventListener("change", ({ target }) => select(target.selectedIndex));
-  byId("domains").append(map?.node ?? quiet("No domain had enough visitors to be named."));
+  if (map) byId("domains").append(map.node);
+  else byId("domains").hidden = true;
   byId("bids").hidden = false;
   select(0);
 }

@@ -1,0 +1,56 @@
+"""The bid that a campaign's rules give for a score."""
+
+from collections.abc import Sequence
+
+from bidscore.answers import Score
+from bidscore.store.manifest import Manifest, Rule
+
+IMPRESSIONS_PER_CPM = 1000
+
+
+class Pricing:
+    """One campaign's rule.
+
+    An impression campaign's probability is about one impression, so it is priced at what an outcome is worth. Any other
+    campaign's is about a visitor over days and many impressions, so only its lift may scale a bid.
+    """
+
+    def __init__(self, rule: Rule, kind: str) -> None:
+        self.rule = rule
+        self._per_impression = kind == "impression"
+        self._blocked = frozenset(rule.blocked)
+
+    def cpm(self, probability: float, lift: float, key: str | None = None) -> float | None:
+        """The bid per thousand impressions. It is 0 when paused or blocked, and None when the rule names no price."""
+        if self.rule.paused or self.blocks(key):
+            return 0.0
+        if self._per_impression and self.rule.value is not None:
+            cpm = self.rule.value * probability * IMPRESSIONS_PER_CPM
+        elif not self._per_impression and self.rule.base_cpm is not None:
+            cpm = self.rule.base_cpm * lift
+        else:
+            return None
+        cpm = float(f"{cpm:.6g}")
+        return cpm if self.rule.max_cpm is None else min(cpm, self.rule.max_cpm)
+
+    def blocks(self, key: str | None) -> bool:
+        """A blocked domain takes its subdomains with it."""
+        while self._blocked and key:
+            if key in self._blocked:
+                return True
+            key = None if key.startswith("app:") else key.partition(".")[2]
+        return False
+
+
+def pricings(manifest: Manifest) -> dict[str, Pricing]:
+    """The pricing of each campaign that has a rule."""
+    summaries = [campaign.summary for campaign in manifest.campaigns()]
+    return {
+        each.name: Pricing(manifest.rules[each.name], each.kind) for each in summaries if each.name in manifest.rules
+    }
+
+
+def add_prices(scores: Sequence[Score], key: str | None, by_campaign: dict[str, Pricing]) -> None:
+    for score in scores:
+        if pricing := by_campaign.get(score.campaign):
+            score.cpm = pricing.cpm(score.probability, score.lift, key)

@@ -1,0 +1,46 @@
+"""The format number of each kind of stored file. A release writes the number given here, and reads every lower one."""
+
+from enum import Enum
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from bidscore.errors import NewerFormatError, StoreError
+
+T = TypeVar("T")
+
+
+class Format(Enum):
+    POINTER = "pointer", 1
+    MANIFEST = "manifest", 2
+    EMBEDDING = "embedding", 1
+    HEADS = "heads", 2
+    SITE = "site", 1
+    CHECKPOINT = "checkpoint", 1
+    COUNTS = "counts", 2
+    FIT = "fit", 2
+
+    @property
+    def number(self) -> int:
+        return self.value[1]
+
+    def require_readable(self, number: int, what: str) -> None:
+        if number > self.number:
+            raise NewerFormatError(
+                f"{what} has {self.value[0]} format {number}, and this release reads up to {self.number}: "
+                "upgrade bidscore"
+            )
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def decode_versioned(content: bytes, shape: type[T], kind: Format, what: str) -> T:
+    """Decode JSON. The format number is read first, so that a newer file is reported as newer and not as damaged."""
+    try:
+        kind.require_readable(msgspec.json.decode(content, type=_Versioned).format_version, what)
+        return msgspec.json.decode(content, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as fault:
+        raise StoreError(f"{what} is damaged: {fault}") from None

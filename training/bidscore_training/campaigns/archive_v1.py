@@ -1,0 +1,109 @@
+"""Reads counts and fitted heads of format 1, which are JSON with arrays as raw bytes in a fixed layout."""
+
+import hashlib
+import string
+import zlib
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from bidscore.arrays import Floats
+from bidscore.features.context import HOUR, LOCAL_HOUR
+from bidscore.features.terms import features
+from bidscore.scoring import heads_v1
+from bidscore.store.formats import Format, decode_versioned
+from bidscore_training.campaigns import groups
+from bidscore_training.campaigns.context import HOURS, hour_weights
+from bidscore_training.campaigns.counts import TALLIES, Counts, new_cells
+from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, TermWeights, Weights
+from bidscore_training.campaigns.key_features import NameWeights
+
+_CELL = np.dtype(
+    [("key", "<i4")]
+    + [(name, "<u2") for name in (HOUR, LOCAL_HOUR, "country", "device_type", "fold")]
+    + [(name, "<f8") for name in ("positives", "negatives", "positive_weight", "negative_weight")]
+)
+# The values that the numbers from 1 up stood for.
+_VALUES = {
+    "country": ["".join(letters) for letters in product(string.ascii_uppercase, repeat=2)],
+    "device_type": [str(code) for code in range(1, 16)],
+    HOUR: HOURS,
+    LOCAL_HOUR: HOURS,
+}
+_DIGEST_BYTES = 32
+
+
+class _StoredCounts(Struct):
+    campaign: str
+    data_through: str | None
+    window: str | None
+    people: int | None
+    keys: list[str]
+    cells: bytes
+    converters: bytes
+
+
+class _StoredHead(Struct):
+    intercept: float
+    dense: bytes
+    sparse: bytes
+    context: bytes
+    percentile_grid: list[list[float]]
+    percentiles: bytes
+
+
+def decode_counts(content: bytes, what: str) -> Counts:
+    stored = decode_versioned(content, _StoredCounts, Format.COUNTS, what)
+    old = np.frombuffer(zlib.decompress(stored.cells), _CELL)
+    values = {name: each for name, each in _VALUES.items() if old[name].any()}
+    cells = new_cells(len(old), values)
+    for name in ("key", *TALLIES, *values):
+        cells[name] = old[name]
+    cells["group"] = old["fold"]
+    converters = np.frombuffer(zlib.decompress(stored.converters), "<f8")
+    grouping = "people" if stored.people else "periods"
+    counts = Counts(
+        stored.campaign,
+        stored.keys,
+        cells,
+        converters,
+        values,
+        grouping,
+        stored.data_through,
+        stored.window,
+        stored.people,
+    )
+    # Format 1 made folds of people, or of whole hours, or of rows that had context. Other examples have none yet.
+    if stored.people or old["fold"].any():
+        return counts
+    return groups.group_without_people(groups.count_weights(counts) if groups.weights_are_counts(cells) else counts)
+
+
+def read_head(path: Path) -> Head | None:
+    """None when the file is missing or damaged."""
+    content = path.read_bytes() if path.exists() else b""
+    digest, content = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+    if hashlib.sha256(content).digest() != digest:
+        return None
+    stored = decode_versioned(content, _StoredHead, Format.FIT, str(path))
+    dense, own, context = (np.frombuffer(each, np.float32) for each in (stored.dense, stored.sparse, stored.context))
+    ranks = np.frombuffer(stored.percentiles, np.uint16).reshape(2, -1)
+    others = Weights.of(NameWeights(), {}, _context_terms(context) if len(context) else [])
+    weights = Weights(
+        NameWeights(dense), {ALWAYS: own} if len(own) else {}, others.terms, others.features, others.feature_weights
+    )
+    return Head(stored.intercept, weights, None, percentiles=Percentiles(np.array(stored.percentile_grid), ranks))
+
+
+def _context_terms(context: Floats) -> list[TermWeights]:
+    def weights(start: int, name: str) -> Floats:
+        return context[start + 1 :][: len(_VALUES[name])]
+
+    utc = weights(heads_v1.UTC_START, HOUR)
+    beside_local = weights(heads_v1.UTC_BESIDE_LOCAL_START, HOUR)
+    terms = hour_weights(utc, weights(heads_v1.LOCAL_START, LOCAL_HOUR), beside_local - utc)
+    for name, start in (("country", heads_v1.COUNTRY_START), ("device_type", heads_v1.DEVICE_START)):
+        terms.append(TermWeights((name,), features(name, _VALUES[name]), weights(start, name)))
+    return terms

@@ -1,0 +1,162 @@
+"""The two models of a pool of impression campaigns, and their weights as heads.
+
+One model knows the inventory alone. It prices a site list, and a request that has none of the log's fields. The other
+has every field, fitted jointly, so a domain's weight there is only what its placements and sizes leave over. Its
+weights are stored as differences from the first, under a switch that any of those fields turns on.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bidscore.arrays import Floats, Ints
+from bidscore.features.terms import PRESENT, features, switch
+from bidscore_training.campaigns.effects import Effects, Factor
+from bidscore_training.campaigns.head import ALWAYS, Guess, Head, Shared, TermWeights, Validation, Weights
+from bidscore_training.campaigns.logistic import Line
+from bidscore_training.campaigns.pool import Levels, Pool
+from bidscore_training.campaigns.pool_names import NameFit, NamePenalties, PoolNames, Tallies
+from bidscore_training.campaigns.predict import calibrating_shift
+
+_MAX_CENTRED_LEVELS = 300
+_MIN_CENTRED_COVERAGE = 0.95
+
+
+class Choices(NamedTuple):
+    """What validation decides for the whole pool. `guess` calibrates the logits of keys that have only a spelling."""
+
+    names: NamePenalties = NamePenalties()
+    crosses: bool = False
+    guess: Line = Line(0.0, 1.0, 0.0)
+
+
+class _Split(NamedTuple):
+    """A term's weights without the place for no value. `own` is None for a lone campaign."""
+
+    shared: Floats
+    own: Floats | None
+
+
+@dataclass(frozen=True)
+class PoolModel:
+    """`alone` is fitted on listings and `full` on cells. `name_centres` are the campaigns' mean name logits."""
+
+    pool: Pool
+    names: NameFit
+    name_centres: Floats
+    choices: Choices
+    alone: Effects
+    full: Effects
+
+    @classmethod
+    def fit(cls, pool: Pool, positive: Floats, negative: Floats, choices: Choices) -> "PoolModel":
+        """Fit on these weights of each cell's classes."""
+        tallies = Tallies(pool.by_listing(positive), pool.by_listing(negative))
+        names = pool_names(pool, tallies).fit(choices.names)
+        traffic = tallies.negative + 1e-9
+        centres = np.bincount(pool.listing_campaign, names.logits * traffic) / np.bincount(
+            pool.listing_campaign, traffic
+        )
+        centre = centres[pool.listing_campaign]
+        guesses = centre + choices.guess.shift + choices.guess.slope * (names.logits - centre)
+        offset = np.where(pool.key_features.guessed[pool.numbers][pool.listing_key], guesses, names.logits)
+        full = Effects(pool.campaign, positive, negative, offset[pool.listing]).with_factors(
+            pool.inventory_factors(pool.listing) + pool.factors(pool.field_levels)
+        )
+        model = cls(pool, names, centres, choices._replace(crosses=False), _fit_alone(pool, tallies, offset), full)
+        return model.with_crosses() if choices.crosses else model
+
+    def with_crosses(self) -> "PoolModel":
+        full = self.full.with_factors(self.pool.factors(self.pool.crossed_levels))
+        return replace(self, full=full, choices=self.choices._replace(crosses=True))
+
+
+class PoolWeights:
+    """A fitted pool's weights, as those that are shared and each campaign's head."""
+
+    def __init__(self, model: PoolModel) -> None:
+        pool = model.pool
+        self._model = model
+        self._switch = switch(field.name for field in pool.fields) if pool.fields else None
+        self._terms = pool.field_levels + (pool.crossed_levels if model.choices.crosses else [])
+        (self._alone,) = _splits(pool, model.alone.factors)
+        self._inventory, *splits = _splits(pool, model.full.factors)
+        self._splits = [self._centred(levels, split) for levels, split in zip(self._terms, splits, strict=True)]
+        self._centring = sum(
+            float(split.shared[0] - centred.shared[0]) for split, centred in zip(splits, self._splits, strict=True)
+        )
+        self._full_logits = model.full.logits
+        self._alone_logits = model.alone.logits[pool.listing]
+
+    def shared(self) -> Shared:
+        pool = self._model.pool
+        terms = [
+            levels.term_weights(np.arange(1, levels.count + 1), split.shared)
+            for levels, split in zip(self._terms, self._splits, strict=True)
+        ]
+        by_key = self._by_key(self._alone.shared, self._inventory.shared)
+        keys = [pool.key_features.keys[number] for number in pool.numbers.tolist()]
+        traffic = pool.by_listing(pool.cells["positive_weight"] + pool.cells["negative_weight"])
+        impressions = np.bincount(pool.listing_key, traffic).astype(np.float32)
+        return Shared(keys, impressions, Weights.of(self._model.names.shared, by_key, terms))
+
+    def head(self, index: int, factor: float, validation: Validation) -> Head:
+        """One campaign's head, with every weight multiplied by `factor`."""
+        model, pool = self._model, self._model.pool
+        terms = []
+        for levels, split in zip(self._terms, self._splits, strict=True):
+            if split.own is not None:
+                pairs = pool.pairs(levels)
+                own = pairs.of_campaign(index)
+                terms.append(levels.term_weights(pairs.level[own], split.own[own] * factor))
+        intercept = self._intercept(index, self._alone_logits, model.alone, factor)
+        if self._switch:
+            with_fields = self._intercept(index, self._full_logits, model.full, factor) + self._centring * factor
+            switched = features(self._switch, [PRESENT])
+            terms.append(TermWeights((self._switch,), switched, np.array([with_fields - intercept])))
+        by_key = {}
+        if self._alone.own is not None and self._inventory.own is not None:
+            listings = pool.listings_of(index)
+            by_key = self._by_key(self._alone.own[listings] * factor, self._inventory.own[listings] * factor)
+        line = model.choices.guess
+        guess = Guess(factor * (line.shift + (1 - line.slope) * float(model.name_centres[index])), line.slope)
+        weights = Weights.of(model.names.own[index].times(factor), by_key, terms)
+        return Head(intercept, weights, validation, guess, shared_factor=factor)
+
+    def _by_key(self, alone: Floats, with_fields: Floats) -> dict[str, Floats]:
+        return {ALWAYS: alone, self._switch: with_fields - alone} if self._switch else {ALWAYS: alone}
+
+    def _intercept(self, index: int, logits: Floats, effects: Effects, factor: float) -> float:
+        """The intercept at which the campaign's mean probability is its base rate."""
+        pool = self._model.pool
+        cells = pool.cells[pool.cells_of(index)]
+        start = float(effects.intercepts[index] + pool.corrections[index])
+        shrunk = start + factor * (logits[pool.cells_of(index)] - effects.intercepts[index])
+        traffic = cells["positive_weight"] + cells["negative_weight"]
+        return start + calibrating_shift(shrunk, traffic, pool.members[index].base_rate)
+
+    def _centred(self, levels: Levels, split: _Split) -> _Split:
+        """Where nearly every row has one of a few values, a request that lacks the field should get their mean."""
+        traffic = np.bincount(levels.of_cell, self._model.pool.negative, levels.count + 1)
+        if levels.count > _MAX_CENTRED_LEVELS or traffic[1:].sum() < _MIN_CENTRED_COVERAGE * traffic.sum():
+            return split
+        mean = np.log(np.average(np.exp(split.shared), weights=traffic[1:]))
+        return split._replace(shared=split.shared - mean) if len(levels.term) == 1 else split
+
+
+def pool_names(pool: Pool, tallies: Tallies) -> PoolNames:
+    without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
+    return PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
+
+
+def _fit_alone(pool: Pool, tallies: Tallies, offset: Floats) -> Effects:
+    listings: Ints = np.arange(len(pool.listing_key), dtype=np.int32)
+    return Effects(pool.listing_campaign, *tallies, offset).with_factors(pool.inventory_factors(listings))
+
+
+def _splits(pool: Pool, factors: list[Factor]) -> list[_Split]:
+    weights = [factor.weights[1:] for factor in factors]
+    if len(pool.members) == 1:
+        return [_Split(shared, None) for shared in weights]
+    return [_Split(shared, own) for shared, own in zip(weights[::2], weights[1::2], strict=True)]

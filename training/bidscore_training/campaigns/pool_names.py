@@ -1,0 +1,135 @@
+"""What the embedding, or else the spelling, of a key says about impression campaigns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bidscore.arrays import Floats, Ints
+from bidscore_training.campaigns.key_features import KeyFeatures, NameWeights
+from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Penalties, Problem, log_loss
+from bidscore_training.campaigns.pool import Pool
+
+_PENALTIES = (30.0, 6.0, 1.5, 0.4)
+_MIN_GAIN = 3.0  # in held-out log likelihood, over the stronger penalty before
+_MIN_POSITIVES = 50  # for a campaign to get weights of its own
+_TRIAL_CAMPAIGNS = 8
+
+
+class Tallies(NamedTuple):
+    """The weight of each class, for each listing of a pool."""
+
+    positive: Floats
+    negative: Floats
+
+
+class NamePenalties(NamedTuple):
+    """None means that those weights are not used."""
+
+    shared: float | None = None
+    own: float | None = None
+
+
+@dataclass(frozen=True)
+class NameFit:
+    """`logits` is what the shared and the own weights together add, for each listing."""
+
+    shared: NameWeights
+    own: list[NameWeights]
+    logits: Floats
+
+
+class _Keys:
+    """Some keys to fit on. Each has a weight of its own, with `variance`, that soaks up what is particular to it."""
+
+    def __init__(
+        self, key_features: KeyFeatures, numbers: Ints, tallies: Tallies, offset: Floats, variance: float
+    ) -> None:
+        self._design = key_features.design(numbers)
+        self._problem = Problem(self._design.matrix, offset)
+        self._classes = tallies.positive[:, None], tallies.negative[:, None]
+        self._own_penalty = 1 / variance
+        self._fit = self._problem.start(*self._classes)
+
+    def weights(self, penalty: float) -> NameWeights:
+        self._solve(penalty)
+        return self._design.weights(self._problem.intercept_and_weights(self._fit)[1])
+
+    def held_out_loss(self, penalty: float, held_out: Tallies) -> float:
+        self._solve(penalty)
+        return log_loss(self._fit.logits[:, 0], *held_out)
+
+    def _solve(self, penalty: float) -> None:
+        penalties = Penalties(penalty, self._own_penalty)
+        self._fit = self._problem.solve(self._fit, *self._classes, penalties, SEARCH_TOLERANCE)
+
+
+class PoolNames:
+    """`variance` is that of the inventory's own weights."""
+
+    def __init__(self, pool: Pool, training: Tallies, variance: float) -> None:
+        self._pool = pool
+        self._training = training
+        self._variance = variance
+        self._key_features = pool.key_features
+        positives = np.bincount(pool.listing_campaign, pool.by_listing(pool.positive))
+        # Largest first. A lone campaign's weights are the shared ones.
+        large = [index for index in np.argsort(-positives, kind="stable") if positives[index] >= _MIN_POSITIVES]
+        self._large: list[int] = large if len(pool.members) > 1 else []
+
+    def choose_penalties(self, held_out: Tallies) -> NamePenalties:
+        if not (self._key_features.uses_grams or self._key_features.vectors.shape[1]):
+            return NamePenalties()
+        shared = _best_penalty([(self._all_keys(), self._pooled(held_out))])
+        offsets = self.fit(NamePenalties(shared)).logits
+        trials = self._large[:_TRIAL_CAMPAIGNS]
+        own = _best_penalty([(self._own_keys(index, offsets), self._of(index, held_out)) for index in trials])
+        return NamePenalties(shared, own)
+
+    def fit(self, penalties: NamePenalties) -> NameFit:
+        pool = self._pool
+        shared = self._all_keys().weights(penalties.shared) if penalties.shared else NameWeights()
+        logits = self._key_features.logits(shared, pool.numbers)[pool.listing_key]
+        own = [NameWeights()] * len(pool.members)
+        if penalties.own:
+            for index in self._large:
+                own[index] = self._own_keys(index, logits).weights(penalties.own)
+                logits[pool.listings_of(index)] += self._key_features.logits(own[index], pool.member_numbers[index])
+        return NameFit(shared, own, logits)
+
+    def _all_keys(self) -> _Keys:
+        """Every campaign's classes are scaled to one ratio, so their tallies can be added up."""
+        numbers = self._pool.numbers
+        return _Keys(self._key_features, numbers, self._pooled(self._training), np.zeros(len(numbers)), self._variance)
+
+    def _own_keys(self, index: int, offsets: Floats) -> _Keys:
+        pool = self._pool
+        offset = offsets[pool.listings_of(index)].copy()
+        return _Keys(
+            self._key_features, pool.member_numbers[index], self._of(index, self._training), offset, self._variance
+        )
+
+    def _pooled(self, tallies: Tallies) -> Tallies:
+        return Tallies(*(np.bincount(self._pool.listing_key, each) for each in tallies))
+
+    def _of(self, index: int, tallies: Tallies) -> Tallies:
+        return Tallies(*(each[self._pool.listings_of(index)] for each in tallies))
+
+
+def _best_penalty(trials: Sequence[tuple[_Keys, Tallies]]) -> float | None:
+    """Weaken the penalty, from one that allows no weights, for as long as held-out examples gain."""
+
+    def loss(penalty: float) -> float:
+        return sum(keys.held_out_loss(penalty, held_out) for keys, held_out in trials)
+
+    best = None
+    best_loss = last_loss = loss(1e9)
+    for penalty in _PENALTIES:
+        penalty_loss = loss(penalty)
+        if penalty_loss >= last_loss:
+            break
+        if penalty_loss < best_loss - _MIN_GAIN:
+            best, best_loss = penalty, penalty_loss
+        last_loss = penalty_loss
+    return best
