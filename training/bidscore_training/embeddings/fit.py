@@ -10,8 +10,10 @@ from functools import partial
 import numpy as np
 
 from bidscore.arrays import Ints
+from bidscore.console import note
 from bidscore.features.encoding import positions
 from bidscore.features.hashing import fingerprints, slots
+from bidscore_training.embeddings.fading import is_in_the_future
 from bidscore_training.embeddings.learners import Learner, on_cpu, on_gpu
 from bidscore_training.embeddings.names import learn_names
 from bidscore_training.embeddings.pairs import draw_pairs, keep_chances, noise_table
@@ -52,7 +54,9 @@ class Fit:
 
 
 class Run:
-    def __init__(self, state: State, trails: Trails, options: Options) -> None:
+    """One log's training. `visit_weight` is what each of its visits counts for: less than 1 when the log is old."""
+
+    def __init__(self, state: State, trails: Trails, options: Options, visit_weight: float = 1.0) -> None:
         self.state, self.trails, self.options = state, trails, options
         prints = fingerprints(trails.keys, state.hashing.seed)
         self.slots = slots(prints, state.hashing).astype(np.int32)
@@ -61,7 +65,8 @@ class Run:
         self.keep = keep_chances(counts, options.subsample)[positions(every, prints)]
         self.noise = noise_table(slots(every, state.hashing)[:, 0], counts)
         # New data moves the tables by its share of what they remember, but always enough to learn a new domain.
-        self._share = float(trails.visits.sum() / counts.sum())
+        new_visits = visit_weight * trails.visits.sum()
+        self._share = float(new_visits / (new_visits + state.counts.sum()))
         self._start = max(self._share, _LOWEST_START)
         self._seed = [options.seed, int(state.counts.sum())]
         self.chunks = math.ceil(trails.length / _VISITS_AT_ONCE)
@@ -101,8 +106,10 @@ def fit(state: State, trails: Trails, options: Options) -> Fit:
     """With no pairs, the state is left as it was."""
     if not trails.length:
         return Fit()
-    state.age(trails.moment)
-    run = Run(state, trails, options)
+    if is_in_the_future(trails.moment):
+        note("Warning: these visits are dated in the future, so they do not age the counts. Check the log's times.")
+    visit_weight = state.age(trails.moment)
+    run = Run(state, trails, options, visit_weight)
     epochs = options.epochs or run.suitable_epochs()
     steps, results, total = epochs * run.chunks, [], 0
     with run.learner() as learn, progress("Embeddings", steps, shown=not options.stream) as advance:
@@ -117,7 +124,7 @@ def fit(state: State, trails: Trails, options: Options) -> Fit:
     if not total:
         return Fit()
     state.require_finite()
-    state.remember(trails.keys, trails.visits, trails.visitors, run.trained)
+    state.remember(trails.keys, visit_weight * trails.visits, trails.visitors, run.trained)
     learn_names(state, [trails.keys[at] for at in np.flatnonzero(run.trained)], np.random.default_rng(options.seed))
     sizes, losses = np.array([result for result in results if result[0]][-run.chunks :]).T
     return Fit(epochs, total, seconds, float(np.average(losses, weights=sizes)))

@@ -10,14 +10,13 @@ from bidscore.errors import BidscoreError
 from bidscore.features.encoding import Encoder
 from bidscore.features.hashing import fingerprints, slots
 from bidscore.store.manifest import Hashing
+from bidscore_training.embeddings.fading import is_in_the_future, weight_after
 from bidscore_training.embeddings.kernel import aligned_zeros
 from bidscore_training.embeddings.ledger import Entry
-from bidscore_training.times import DAY
 
 LEAST_VISITORS = 3
 MOST_NAMES = 250_000
 MOST_KEYS = 4_000_000
-HALF_LIFE = 14 * DAY
 
 
 @dataclass
@@ -59,9 +58,9 @@ class State(Snapshot):
     """A snapshot, and what further training needs besides."""
 
     outputs: Floats
-    counts: Floats  # visits to each learnt key, fading with HALF_LIFE
+    counts: Floats  # visits to each learnt key, faded to `moment`
     names: list[str]  # learnt keys that several visitors went to
-    moment: int = 0  # of the latest visits
+    moment: int = 0  # of the latest visits, or 0 until some have had a date that can be believed
     ledger: list[Entry] = field(default_factory=list)
 
     @classmethod
@@ -74,12 +73,22 @@ class State(Snapshot):
         outputs = aligned_zeros(hashing.buckets, dimension)
         return cls(hashing, rows, importance, np.zeros_like(rows), np.empty(0, np.uint64), outputs, np.empty(0), [])
 
-    def age(self, moment: int) -> None:
-        """Time is the logs' own. Older logs turn it back, so that one wrong date cannot stop the fading for good."""
-        self.counts = self.counts * 0.5 ** min(max(moment - self.moment, 0) / HALF_LIFE, 8)
-        self.moment = moment
+    def age(self, moment: int) -> float:
+        """Fade the counts up to a log's `moment`, and return what each of that log's visits counts for.
 
-    def remember(self, keys: Sequence[str], visits: Ints, visitors: Ints, trained: Flags) -> None:
+        The clock never goes back: an older log's visits are faded instead. A date in the future says nothing about
+        when the visits were made, so they count in full and the clock stays where it is.
+        """
+        if is_in_the_future(self.moment):  # release 0.1.0 stored whatever date the last log had
+            self.moment = max((entry.start for entry in self.ledger if not is_in_the_future(entry.start)), default=0)
+        if is_in_the_future(moment):
+            return 1.0
+        if self.moment:
+            self.counts = self.counts * weight_after(moment - self.moment)
+        self.moment = max(self.moment, moment)
+        return weight_after(self.moment - moment)
+
+    def remember(self, keys: Sequence[str], visits: Floats, visitors: Ints, trained: Flags) -> None:
         """Add the keys that took part in a pair. A name is kept only when it cannot point at one person."""
         prints = fingerprints(keys, self.hashing.seed)
         self.learnt, group = np.unique(np.append(self.learnt, prints[trained]), return_inverse=True)

@@ -7,6 +7,7 @@ from time import monotonic
 
 import numpy as np
 
+from bidscore_training.embeddings.fading import is_in_the_future
 from bidscore_training.embeddings.trails import Trails
 from bidscore_training.times import HOUR, MICROSECONDS
 
@@ -29,7 +30,8 @@ class Pairing:
         self._numbers: dict[str, int] = {}
         self._visits: list[int] = []
         self._steps: list[int] = []
-        self._moment = 0
+        self._times: list[int] = []
+        self._moment = 0  # of the visits that arrived last, by which visitors are forgotten
 
     @property
     def waiting(self) -> int:
@@ -51,8 +53,9 @@ class Pairing:
             if earlier and (partner := earlier[int(self._random() * len(earlier))][1]) != domain:
                 self._steps += (~numbers.setdefault(partner, len(numbers)), number)
             recent[visitor] = (*earlier, (when, domain, now))[-self._window :]
-        if times:
-            self._moment = int(np.median(times))
+        self._times += times
+        if times and not is_in_the_future(moment := int(np.median(times))):
+            self._moment = moment
         while recent:
             when, _, arrived = next(iter(recent.values()))[0]
             if len(recent) <= MOST_VISITORS and self._moment - when <= LONGEST_MEMORY and arrived >= oldest:
@@ -60,11 +63,15 @@ class Pairing:
             recent.popitem(last=False)
 
     def take(self) -> Trails:
-        """The pairs so far, each as a trail of two visits."""
+        """The pairs so far, each as a trail of two visits, dated by the median of all their visits."""
         keys, steps = list(self._numbers), np.array(self._steps, np.int32)
         visits = np.bincount(np.array(self._visits, np.int64), minlength=len(keys))
         visitors = np.array([self._crowds.get(key, 0).bit_count() for key in keys])
-        self._numbers, self._visits, self._steps = {}, [], []
+        moment = int(np.median(self._times)) if self._times else self._moment
+        self._numbers = {}
+        self._visits = []
+        self._steps = []
+        self._times = []
         if len(self._crowds) > _MOST_DOMAINS:
             self._crowds.clear()
-        return Trails(steps, len(steps), keys, visits, visitors, self._moment)
+        return Trails(steps, len(steps), keys, visits, visitors, moment)
