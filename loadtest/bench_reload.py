@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from bidscore.answers import BidAnswer
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
-from bidscore.store import upkeep
+from bidscore.store import pruning, upkeep
 from bidscore.store.manifest import Bids
 from bidscore.store.versions import Store
 from loadtest.arrivals import at_fixed_rate
@@ -87,7 +87,7 @@ def main() -> None:
         f"{given.swaps} swaps, {result.sent:,} bids at {given.rate:,} a second: {result.failed} not 200, {wrong} wrong"
     )
     print(f"p50 {result.p50:.2f} ms, p99 {result.p99:.2f} ms")
-    upkeep.prune(store, 2)
+    pruning.prune(store, 2)
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ def test_sync_copies_no_training_state_and_moves_the_pointer_last(store, tmp_pat
     replica, (first, second) = Store(tmp_path / "replica"), store.history()
     models(store, "sync", replica.root, "--version", first)
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "copyfile", lambda _, target: target.write_bytes(b"cut short"))
+        patch.setattr(shutil, "copyfile", lambda source, target: target.write_bytes(source.read_bytes() + b"damage"))
         assert "cannot be read" in refusal(capsys, "models", "sync", replica.root, "--artifacts", store.root)
     assert Model.open(replica).version == first
     models(store, "sync", replica.root)

@@ -6,6 +6,7 @@ from pathlib import Path
 from bidscore.errors import BidscoreError
 from bidscore.inputs.paths import STANDARD_INPUT
 from bidscore.store.files import write_atomically
+from bidscore.write_errors import writing_to
 
 
 def check_output(path: Path | None) -> None:
@@ -19,6 +20,7 @@ def write_output(path: Path | None, text: str) -> None:
     if path is None or path == STANDARD_INPUT:
         sys.stdout.write(text)
     elif path.exists() and not path.is_file():
-        path.write_text(text, encoding="utf-8")
+        with writing_to(path):
+            path.write_text(text, encoding="utf-8")
     else:
         write_atomically(path.resolve(), text.encode())

@@ -8,6 +8,7 @@ from typing import Literal
 from bidscore.cli import train
 from bidscore.cli.options import Seed
 from bidscore.console import note
+from bidscore.write_errors import writing_to
 
 
 def simulate(folder: Path, /, *, scale: Literal["small", "paper"] = "small", seed: Seed = 0) -> None:
@@ -18,7 +19,9 @@ def simulate(folder: Path, /, *, scale: Literal["small", "paper"] = "small", see
     """
     from bidscore_training.simulate import world
 
-    for path in world.simulate(folder, world.SCALES[scale], seed):
+    with writing_to(folder):
+        paths = world.simulate(folder, world.SCALES[scale], seed)
+    for path in paths:
         print(path)
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bidscore.cli.options import ARTIFACTS, Artifacts, Json, NoPublish, Version
 from bidscore.console import announce, print_json, print_table
 from bidscore.errors import BidscoreError, StoreError
-from bidscore.store import upkeep
+from bidscore.store import pruning, upkeep
 from bidscore.store.manifest import Manifest
 from bidscore.store.versions import Store
 
@@ -68,7 +68,7 @@ def prune(
     Args:
         keep: How many of the latest published versions to spare.
     """
-    removed = upkeep.prune(Store(artifacts), keep)
+    removed = pruning.prune(Store(artifacts), keep)
     if json:
         print_json({"removed": removed})
     else:

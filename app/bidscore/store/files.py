@@ -8,10 +8,15 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
+
+import numpy as np
 
 from bidscore.console import note
 from bidscore.errors import StoreError
+from bidscore.write_errors import CUT_SHORT, WriteError, is_out_of_room, needing_room_in, writing_to
 
+STAGING_PREFIX = ".staging-"
 _BYTES_AT_ONCE = 512 * 1024
 
 
@@ -41,13 +46,15 @@ def verify(folder: Path, expected: dict[str, str]) -> None:
 def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with writing_to(path):
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with staging(path.parent) as folder:
+    """Replace a file as a whole, or leave it as it was."""
+    with writing_to(path), _draft_folder(path.parent) as folder:
         draft = folder / path.name
         draft.write_bytes(content)
         flush(draft)
@@ -57,18 +64,30 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
-    """A new folder on the same file system as `parent`, removed afterwards unless it was sealed."""
-    folder = parent / f".staging-{uuid.uuid4().hex}"
-    folder.mkdir(parents=True)
+    """A new folder in `parent`, removed afterwards unless it was sealed. Running out of room names `parent`."""
+    with needing_room_in(parent), _draft_folder(parent) as folder:
+        yield folder
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    folder = _hidden_name(parent)
     try:
+        folder.mkdir(parents=True)
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _hidden_name(parent: Path) -> Path:
+    return parent / f"{STAGING_PREFIX}{uuid.uuid4().hex}"
+
+
 def seal(folder: Path, destination: Path) -> None:
     """Make a staged folder's files read-only and durable, then give it its final name."""
     for file in folder.iterdir():
+        if file.suffix == ".npy":
+            _require_whole_array(file, destination)
         file.chmod(0o444)
         flush(file)
     flush(folder)
@@ -76,21 +95,50 @@ def seal(folder: Path, destination: Path) -> None:
     flush(destination.parent)
 
 
+def _require_whole_array(file: Path, destination: Path) -> None:
+    """`np.save` reports nothing when the last few kilobytes of an array cannot be written."""
+    try:
+        np.load(file, mmap_mode="r")
+    except (ValueError, EOFError):
+        raise WriteError(destination / file.name, CUT_SHORT) from None
+
+
 def discard(path: Path) -> None:
-    """Take the name away first, so that a reader never meets a half-deleted folder."""
-    with staging(path.parent) as folder:
-        path.rename(folder / path.name)
+    """Delete a file or a folder, even on a full disk.
+
+    A folder loses its name first, so that a reader never meets it half deleted. Where even a new name needs more room
+    than there is, it is deleted in place, and its checksums tell a reader.
+    """
+    if path.is_symlink() or not path.is_dir():
+        path.unlink()
+        return
+    try:
+        path = path.rename(_hidden_name(path.parent))
+    except OSError as fault:
+        if not is_out_of_room(fault):
+            raise
+    shutil.rmtree(path, ignore_errors=True)  # what cannot go now, such as an open file on NFS, goes at the next prune
 
 
 @contextmanager
-def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
-    """Wait for a lock, which the system releases if the process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
+def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Hold a lock, which the system releases if the process dies. Without `wait`, a busy one is a BlockingIOError."""
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    with file:
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        try:
+        if not wait:
             fcntl.flock(file, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
+        elif not _try_lock(file, kind):
             note(f"Waiting for another command to release {path}.")
             fcntl.flock(file, kind)
         yield
+
+
+def _try_lock(file: TextIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""Moving the pointer, copying a version to a replica, and deleting what is no longer needed."""
+"""Moving the pointer, and copying a version to a replica."""
 
 import shutil
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from bidscore.errors import BidscoreError, NewerFormatError, StoreError
-from bidscore.store import files
 from bidscore.store.manifest import Part
 from bidscore.store.versions import Store
 
@@ -27,7 +26,8 @@ def rollback(store: Store, version: str | None, check: Check) -> str:
     if not store.history():
         raise BidscoreError(f"no model is published in {store.root}")
     with store.lock("pointer"):
-        history = store.history()[:-1]
+        stored = store.version_names()  # a prune that was killed leaves deleted versions in the history
+        history = [earlier for earlier in store.history()[:-1] if earlier in stored]
         if version is None and not history:
             raise BidscoreError("there is no earlier version to roll back to")
         if version is not None:
@@ -52,28 +52,6 @@ def sync(store: Store, replica: Store, version: str | None, check: Check) -> str
         replica.add_manifest(manifest)
         promote(replica, manifest.version, check)
     return manifest.version
-
-
-def prune(store: Store, keep: int) -> list[str]:
-    """Delete all but the last `keep` published versions, and whatever only the deleted ones used."""
-    store.manifest()
-    with store.lock("writers"), store.lock("pointer"):
-        history = store.history()
-        kept = list(dict.fromkeys(reversed(history)))[:keep]
-        manifests = [store.manifest(version) for version in kept]
-        store.point_at(kept[::-1])
-        removed = [version for version in store.version_names() if version not in kept]
-        parts = {part.id for manifest in manifests for part in manifest.parts()}
-        for folder, used in ((store.versions, set(kept)), (store.parts, parts)):
-            for path in list(folder.glob("*")):
-                if path.name not in used:
-                    files.discard(path)
-        examples = {each.examples for manifest in manifests if manifest.bids for each in manifest.bids.campaigns}
-        for path in list(store.examples.glob("*")):
-            name, *fitted_on = path.name.split(".")
-            if name not in examples or (fitted_on and fitted_on[0] not in parts):
-                files.discard(path)
-    return removed
 
 
 def _copy(store: Store, part: Part, folder: Path) -> None:
