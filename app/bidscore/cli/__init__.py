@@ -1,17 +1,20 @@
 """The `bidscore` command. Each command imports what it needs when it is called, so serving never loads the trainer."""
 
-import io
-import os
 import sys
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
 from bidscore.cli import evaluate, first_run, inspect, models, outputs, scores, serve, train
+from bidscore.cli.standard_output import checked_output
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.paths import STANDARD_INPUT
+from bidscore.signals import Stopped, stopping_on_signals
+from bidscore.write_errors import WriteError, cause_of, is_out_of_room
 
 _TRAIN = (
     "duckdb",
@@ -50,16 +53,18 @@ for group in (train.app, evaluate.app, models.app):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status: 0, 2 after a one-line error, or 128 plus a signal's number."""
     arguments = [
         str(STANDARD_INPUT) if each == "-" else each for each in (sys.argv[1:] if arguments is None else arguments)
     ]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since results go to files
     try:
-        if arguments == ["--version"]:
-            app.version_print()
-        else:
-            app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        with stopping_on_signals(), checked_output():
+            if arguments == ["--version"]:
+                app.version_print()
+            else:
+                app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except Stopped as stop:
+        return stop.status
     except (BidscoreError, CycloptsError) as fault:
         return _refuse(str(fault))
     except ModuleNotFoundError as fault:
@@ -67,9 +72,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _refuse(f"this command needs {fault.name}: in a checkout, pip install -c constraints.txt '.[{extra}]'")
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as fault:
+        if is_out_of_room(fault) and not fault.filename:
+            # All other writes name their destination, so this was a temporary copy of an input.
+            return _refuse(str(WriteError(f"{tempfile.gettempdir()} (TMPDIR)", cause_of(fault))))
         return _refuse(f"{fault.filename}: {fault.strerror}" if fault.filename else str(fault))
     except MemoryError as fault:
         return _refuse(f"out of memory: {fault}")
@@ -79,5 +86,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _refuse(cause: str) -> int:
-    note("error: " + " ".join(cause.split("\n")))
+    with suppress(OSError):  # standard error may be on the disk that is full
+        note("error: " + " ".join(cause.split("\n")))
     return 2

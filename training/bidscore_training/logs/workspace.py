@@ -1,8 +1,9 @@
 """A command's tables, in an engine and a scratch folder that last as long as the command."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import duckdb
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import EventReading, Reading
 from bidscore.inputs.paths import File, find_files
+from bidscore.signals import interrupting_with
+from bidscore.write_errors import WriteError, needing_room_in
 from bidscore_training.logs.account import FileAccount, require_usable, tell
 from bidscore_training.logs.engines import Embedded, Engine
 from bidscore_training.logs.headings import chosen_headings
@@ -79,20 +82,47 @@ def require_rules_used(reading: Reading, used: set[tuple[str, str]]) -> None:
 
 @contextmanager
 def workspace(reading: Reading | None = None, master: str | None = None) -> Iterator[Workspace]:
-    """With a `master`, on Spark."""
-    with tempfile.TemporaryDirectory(prefix="bidscore-") as folder:
+    """Open an engine and a scratch folder, and delete the folder however the block ends. With a `master`, on Spark."""
+    with _scratch_folder() as folder:
         engine: Engine
         if master:
             from bidscore_training.logs.spark import Spark
 
             engine = Spark(master)
         else:
-            engine = Embedded(Path(folder))
+            engine = Embedded(folder)
+        destination = f"{folder} (in TMPDIR)"
         try:
-            yield Workspace(Path(folder), engine, reading or Reading())
+            with needing_room_in(destination), _stoppable_queries(engine):
+                yield Workspace(folder, engine, reading or Reading())
         except duckdb.OutOfMemoryException as fault:
             raise BidscoreError(f"too large for DuckDB; try --engine spark: {str(fault).splitlines()[0]}") from None
         except duckdb.IOException as fault:
-            raise BidscoreError(f"TMPDIR has too little room for these logs: {str(fault).splitlines()[0]}") from None
+            raise WriteError(destination, str(fault).splitlines()[0]) from None
         finally:
             engine.close()
+
+
+def _stoppable_queries(engine: Engine) -> AbstractContextManager[None]:
+    """DuckDB looks for signals only now and then, and in some queries never, so it is interrupted from outside."""
+    if not isinstance(engine, Embedded):
+        return nullcontext()
+
+    def interrupt() -> None:
+        with suppress(duckdb.ConnectionException):  # a command may close its engine early
+            engine.db.interrupt()
+
+    return interrupting_with(interrupt)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="bidscore-"))
+    try:
+        yield folder
+    finally:
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+        except BaseException:  # a signal came during the deletion, and the folder holds hashed visitor ids
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
