@@ -55,12 +55,16 @@ def test_the_triton_kernel_compiles_for_an_h100(tmp_path):
 
 def test_training_through_the_gpu_path_learns_and_saves(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(fit, "on_gpu", partial(learners.on_gpu, device=DEVICE))
-    monkeypatch.setattr(learners, "choose_device", lambda *_: "cuda")
+    monkeypatch.setattr("bidscore_training.devices.require_embedding_kernel", lambda _: None)
+    launches = []
+    launch = gpu_kernel.train_pairs
+    monkeypatch.setattr(gpu_kernel, "train_pairs", lambda *given: launches.append(given[-1]) or launch(*given))
     random = np.random.default_rng(0)
-    rows = [(at // 2, at, f"{'abcd'[at // 2 % 4]}{random.integers(3)}.example") for at in range(300)]
+    rows = [(1 + at // 2, at, f"{'abcd'[at // 2 % 4]}{random.integers(3)}.example") for at in range(300)]
     visits, store = write_csv(tmp_path / "a.csv", "visitor,timestamp,domain", rows), ("--artifacts", tmp_path / "store")
     sizes = ("--buckets", 9999, "--rows", 999, "--dimension", 16, "--epochs", 12, "--learning-rate", 0.1)
-    assert run_json(capsys, "train", "embeddings", visits, *sizes, *store)["loss"] < 2.5
+    assert run_json(capsys, "train", "embeddings", visits, *sizes, "--device", "cuda", *store)["loss"] < 2.5
+    assert launches[0] == 1  # among twelve domains, even two blocks in flight would be too many
     near = run_json(capsys, "similar", "a0.example", "--top", 2, *store)["neighbours"]
     assert {each["domain"] for each in near} == {"a1.example", "a2.example"}
 

@@ -72,19 +72,25 @@ def embeddings(
         negatives: Negative samples per pair.
         learning_rate: At the first step; it falls from there.
         subsample: Domains with more than this share of visits are thinned; 0 keeps all.
-        device: Where the kernel runs.
+        device: Where the kernel runs. `auto` is the CPU, since `cuda` has not been tested on a real GPU.
         save_every: How often a stream's checkpoint is written.
     """
+    from bidscore_training.devices import choose_device, require_embedding_kernel
+    from bidscore_training.embeddings.checkpoint import Checkpoint
     from bidscore_training.embeddings.fit import Options
-    from bidscore_training.embeddings.learners import choose_device
-    from bidscore_training.embeddings.train import Trainer
+    from bidscore_training.embeddings.train import DIMENSION, Trainer
     from bidscore_training.logs.workspace import workspace
     from bidscore_training.times import MICROSECONDS, duration
 
     gap = None if max_gap.lower() == "none" else duration(max_gap, "--max-gap")
     given = {"buckets": buckets, "rows": rows, "hashes": hashes, "dimension": dimension}
     sizes = {name: size for name, size in given.items() if size}
-    stream, where = STANDARD_INPUT in visits, choose_device(device, cores(threads))
+    stream = STANDARD_INPUT in visits
+    where = choose_device(device)
+    if where == "cuda":
+        checkpoint = Checkpoint(Store(artifacts))
+        resumes = checkpoint.exists() and not fresh
+        require_embedding_kernel(checkpoint.header().dimension if resumes else dimension or DIMENSION)
     if stream and (len(visits) > 1 or engine == "spark"):
         raise BidscoreError("a stream on standard input is read alone: name no file with it, and no --engine")
     window = pair_window or (1 if stream else Options.pair_window)
@@ -189,7 +195,7 @@ def clickgraph(
         task_weights: The loss weights of form fill, dwell and next page.
         l2: The penalty on the next-page weights.
         epochs: The most passes; training stops earlier when validation stops improving.
-        device: Where torch runs.
+        device: Where torch runs. `auto` is the CPU, since `cuda` has not been tested on a real GPU.
     """
     from bidscore_training.clickgraph.fit import TASK_WEIGHTS, Options
     from bidscore_training.clickgraph.train import check_name, train_site

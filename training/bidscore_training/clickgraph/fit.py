@@ -15,6 +15,7 @@ from bidscore.features.sitemap import SiteMap
 from bidscore_training.clickgraph.batches import Sessions
 from bidscore_training.clickgraph.graph import sections
 from bidscore_training.clickgraph.model import ClickGraph, Variant
+from bidscore_training.devices import choose_device
 from bidscore_training.progress import progress
 
 TASK_WEIGHTS = (1.0, 0.05, 0.1)
@@ -49,7 +50,7 @@ def fit(site: SiteMap, training: Sessions, validation: Sessions, options: Option
     torch.set_num_threads(options.threads)
     torch.manual_seed(options.seed)
     random = np.random.default_rng(options.seed)
-    device = torch.device("cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu")
+    device = torch.device(choose_device(options.device))
     views = training.views
     model = ClickGraph(sections(site), views.dwell[~np.isnan(views.dwell)], options.variant).to(device)
     torch.nn.init.constant_(model.form.bias, math.log((views.converted.sum() + 1) / ((~views.converted).sum() + 1)))

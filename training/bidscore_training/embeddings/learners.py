@@ -1,43 +1,20 @@
 """Where the tables are while they learn. Several threads call one learner, each after drawing its own pairs."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from bidscore.arrays import Ints
-from bidscore.errors import BidscoreError
 from bidscore_training.embeddings import kernel
+from bidscore_training.embeddings.concurrency import ConcurrencyLimit
 from bidscore_training.embeddings.state import State
 
 # Takes rows of (source, target) key numbers, the learning rate and a random generator, and returns the loss.
 Learner = Callable[[Ints, float, np.random.Generator], float]
-
-_MOST_PROGRAMS = 4096
-_HOT_STEPS_IN_FLIGHT = 64
-
-
-def choose_device(device: str, threads: int) -> str:
-    """One thread stays on the CPU unless told otherwise, since only there does a seed give one result."""
-    if device == "cpu" or (device == "auto" and (threads == 1 or not _has_driver())):
-        return "cpu"
-    import torch
-
-    if torch.cuda.is_available() and find_spec("triton"):
-        return "cuda"
-    if device == "cuda":
-        raise BidscoreError("--device cuda needs a GPU, and a CUDA build of torch with Triton: none was found")
-    return "cpu"
-
-
-def _has_driver() -> bool:
-    """Saves loading torch to find out that there is no GPU."""
-    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
 
 
 @contextmanager
@@ -63,12 +40,11 @@ def on_gpu(state: State, slots: Ints, noise: Ints, negatives: int, device: str =
     rows, importance, outputs, slots_there, noise_there = (
         torch.from_numpy(each).to(device, copy=True) for each in (*arrays, slots, noise)
     )
-    # Steps in flight do not see each other, so too many on the commonest domain would overshoot.
-    commonest = np.bincount(noise).max() / len(noise)
-    programs = int(np.clip(_HOT_STEPS_IN_FLIGHT / (commonest * kernel.BLOCK), 1, _MOST_PROGRAMS))
+    limit = ConcurrencyLimit(slots, noise, negatives)
     one_kernel = threading.Lock()
 
     def learn(pairs: Ints, rate: float, random: np.random.Generator) -> float:
+        programs = limit.blocks_in_flight(pairs, rate)
         stream: Any = torch.cuda.Stream() if device == "cuda" else None
         with torch.cuda.stream(stream):
             keys, shape = torch.from_numpy(pairs).to(device), (math.ceil(len(pairs) / kernel.BLOCK), negatives)
