@@ -18,8 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from bidscore.cli import main
 
 SMALL_TABLES = ("--buckets", 50_000, "--rows", 8_000, "--dimension", 32, "--threads", 1)
-# Tests share a busy machine, so only those about budgets keep the default ones.
-PATIENT = {"bid_budget_ms": 60_000, "session_budget_ms": 60_000, "batch_budget_ms": 60_000}
+# Tests share a busy machine, so only those about budgets and timeouts keep the default ones.
+PATIENT = {"bid_budget_ms": 60_000, "session_budget_ms": 60_000, "batch_budget_ms": 60_000, "read_timeout_seconds": 600}
 PUBLIC_DATA = Path(os.environ.get("PUBLIC_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 

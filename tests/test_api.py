@@ -141,11 +141,13 @@ def test_a_batch_has_limits(client, monkeypatch):
     assert [status({"requests": [bid()] * count}) for count in (9, 10)] == [200, 413]
 
 
-def test_every_public_request_is_scored_or_refused_for_a_real_cause(client):
+def test_every_public_request_is_scored_or_refused_for_a_real_cause(client, monkeypatch):
+    for module in ("bids", "exchange"):  # no time passes, so every tmax is met
+        monkeypatch.setattr(f"bidscore.server.{module}.monotonic", lambda: 0.0)
     for line in public_data("bid_requests/requests.jsonl").read_bytes().splitlines():
         request, answer = json.loads(line), client.post("/v1/score", content=line)
         if request.get("id") and request.get("imp"):
-            assert answer.status_code == 200 or (0 < float(request["tmax"]) < 50 and answer.status_code == 503)
+            assert answer.status_code == 200
         else:
             missing = "openrtb" if "openrtb" in request else "imp" if request.get("id") else "id"
             assert (answer.status_code, answer.json()["error"]["message"].split(":")[0]) == (400, missing)
@@ -181,3 +183,10 @@ def test_with_no_model_the_server_is_alive_and_not_ready(tmp_path, monkeypatch):
     with TestClient(create_app()) as client:
         assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/v1/model")] == [200, 503, 503]
         assert client.post("/v1/score", json=bid()).json()["error"]["code"] == "not_ready"
+
+
+def test_the_shared_store_scores_alike_at_every_hour(client):
+    """Many tests compare two answers that name no time. They would fail on the hour if a campaign used it."""
+    monday = 1_740_960_000
+    answers = {client.post(f"/v1/score?top=99&at={monday + 3600 * hour}", json=bid()).text for hour in range(168)}
+    assert answers == {client.post("/v1/score?top=99", json=bid()).text}

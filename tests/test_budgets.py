@@ -1,5 +1,7 @@
 import asyncio
 import json
+import socket
+import struct
 import sys
 from contextlib import ExitStack
 from time import monotonic
@@ -108,7 +110,8 @@ def test_other_work_gives_way_to_bids_and_takes_one_piece_a_turn(service, monkey
     assert done == [("work", 1), ("read", 1)] * 2
 
 
-def test_a_lane_is_bounded_and_refuses_what_cannot_start_in_time(service):
+def test_a_lane_is_bounded_and_refuses_what_cannot_start_in_time(service, monkeypatch):
+    monkeypatch.setattr("bidscore.server.lanes.monotonic", lambda: 0.0)
     lane, stop = Lane("session", 20, 1, Turnstile(BidQueue(service))), []
 
     def work():
@@ -117,16 +120,21 @@ def test_a_lane_is_bounded_and_refuses_what_cannot_start_in_time(service):
         return b"done"
 
     async def scenario():
-        first = asyncio.create_task(lane.run(work(), monotonic() + 60))
+        first = asyncio.create_task(lane.run(work(), 3600.0))
         await asyncio.sleep(0)
         with pytest.raises(OverBudgetError, match="session budget"):
-            await lane.run(work(), monotonic())
+            await lane.run(work(), 0.0)
         stop.append(True)
-        return await first, await lane.run(work(), monotonic() + 60)
+        return await first, await lane.run(work(), 3600.0)
 
     assert asyncio.run(scenario()) == (b"done", b"done")
     with lane.place(), pytest.raises(QueueFullError), lane.place():
         pass
+
+
+def milliseconds_since_sending(connection):
+    """Linux's `tcpi_last_data_sent`, which is on the same clock as the wait that the server reads."""
+    return struct.unpack("44xI", connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 48))[0]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how long a request sat unread")
@@ -140,8 +148,7 @@ def test_overload_is_shed_and_the_server_recovers(trained, tmp_path):
         with server.paused():
             for (connection, _), request in zip(connections, requests, strict=True):
                 connection.sendall(request)
-            sent = monotonic()
-            wait_for(lambda: monotonic() - sent > 0.25)
+            wait_for(lambda: all(milliseconds_since_sending(connection) > 250 for connection, _ in connections))
         answers = [read_response(file) for _, file in connections]
         assert [status for status, _, _ in answers] == [503] * 30 + [200] * 3
         assert {json.loads(body)["error"]["code"] for _, _, body in answers[:30]} == {"over_budget"}

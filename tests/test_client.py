@@ -68,7 +68,7 @@ def test_every_way_of_asking_gives_the_servers_answers(scorer, server):
     for form in (request, json.dumps(request), gzip.compress(json.dumps(request).encode())):
         assert same(scorer.score(form), "/v1/score", request)
     chosen = scorer.score(
-        request, campaigns=["tyres", "a&top=1"], min_percentile=1, at=datetime.now(UTC), context=False
+        request, campaigns=["tyres", "a&top=1"], min_percentile=1, at=datetime(2025, 3, 4, tzinfo=UTC), context=False
     )
     assert same(chosen, "/v1/score?campaigns=tyres,a%26top%3D1&min_percentile=1", request)
     assert (chosen.scores[0].campaign, chosen.unknown_campaigns) == ("tyres", ["a&top=1"])
@@ -118,7 +118,9 @@ def test_a_late_answer_gives_the_fallback_and_is_never_taken_for_the_next(kind, 
             with pytest.raises(UnavailableError) as raised:
                 client.score(bid(id="late"))
         assert raised.value.code == "late"
-        assert next(filter(None, (client.score(bid(id="next"), fallback=None) for _ in range(100)))).id == "next"
+        calls = client._client._calls if kind is Awaited else client._calls
+        calls._timeout = 60  # the same client, with a timeout that the answer need not race
+        assert client.score(bid(id="next")).id == "next"
 
 
 def test_a_server_that_is_down_or_trickles_or_has_no_model_gives_the_fallback(kind, tmp_path):

@@ -6,14 +6,13 @@ import shlex
 import signal
 import subprocess
 import sys
-from functools import partial
 
 import httpx
 import pytest
 
 from bidscore.errors import BidscoreError
 from bidscore.scoring import runtime
-from tests.support import bid, refusal, run, succeed, wait_for
+from tests.support import bid, refusal, run, succeed
 
 WITHOUT_TRAINING = """
 import sys
@@ -22,6 +21,15 @@ for name in ("torch", "numba", "sklearn", "duckdb", "scipy", "onnx", "pyarrow"):
 import bidscore.server.supervisor
 from bidscore.cli import main
 raise SystemExit(main(sys.argv[1:]))
+"""
+# The demo has no flags for its budgets, so their defaults are changed.
+PATIENT_DEMO = """
+from bidscore.cli import main
+from bidscore.server.settings import Settings
+for name in ("bid_budget_ms", "session_budget_ms"):
+    Settings.model_fields[name].default = 60_000
+assert Settings.model_construct().bid_budget_ms == 60_000
+raise SystemExit(main(["demo", "--port", "0"]))
 """
 
 
@@ -107,17 +115,16 @@ def test_simulation_is_seeded_and_spares_real_logs(world, tmp_path, capsys):
     assert "overwritten" in refusal(capsys, "simulate", tmp_path)
 
 
-def in_budget(url, body):
-    answer = httpx.post(url, content=body, timeout=60, trust_env=False)
-    return answer.status_code != 503 and answer
-
-
-def test_the_demos_curl_lines_work_and_it_leaves_no_store(tmp_path):
-    command = [sys.executable, "-m", "bidscore", "demo", "--port", "0"]
+def test_the_demos_curl_lines_work_and_it_leaves_no_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # on a busy machine, torch's spinning threads starve each other
+    command = [sys.executable, "-c", PATIENT_DEMO]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
         try:
             lines = (shlex.split(line) for line in demo.stdout if line.startswith("curl"))
-            answers = [wait_for(partial(in_budget, url, body)) for _, url, _, body in (next(lines), next(lines))]
+            answers = [
+                httpx.post(url, content=body, timeout=60, trust_env=False)
+                for _, url, _, body in (next(lines), next(lines))
+            ]
         finally:
             demo.send_signal(signal.SIGTERM)
     assert answers[0].json()["scores"][0]["campaign"] == "tyres"

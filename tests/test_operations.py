@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -39,13 +40,15 @@ def test_swaps_under_load_fail_no_request_and_mix_no_versions(store, versions, t
 
     with serving(store.root, tmp_path) as server, ThreadPoolExecutor() as pool:
         loads = [pool.submit(load, server.url) for _ in range(2)]
+        answers = []
         try:
             for command in [("promote", versions[1]), ("rollback",)] * 5:
                 succeed("models", *command, "--artifacts", store.root)
                 wait_for(lambda: server.version() == store.current())
+                answers.append(server.client.post("/v1/score", json=bid()).json())  # the load may miss a version
         finally:
             stop.append(True)
-        answers = [answer for each in loads for answer in each.result()]
+        answers += [answer for each in loads for answer in each.result()]
     assert {answer.get("model") for answer in answers} == set(versions)
     assert all(answer["scores"] == expected[answer["model"]] for answer in answers)
 
@@ -85,7 +88,10 @@ def test_a_killed_worker_is_replaced_and_metrics_cover_all_workers(store, versio
             os.kill(pid, signal.SIGSTOP)
         try:
             wait_for(lambda: all(stopped(pid) for pid in others))
-            return httpx.post(f"{server.url}/v1/score", json=bid(f"d{worker}.example"), trust_env=False).status_code
+            with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client:
+                status = client.post("/v1/score", json=bid(f"d{worker}.example")).status_code
+                client.get("/healthz")  # a bid is counted after its answer is sent, and before the next request is read
+            return status
         finally:
             for pid in others:
                 os.kill(pid, signal.SIGCONT)
@@ -100,7 +106,9 @@ def test_a_killed_worker_is_replaced_and_metrics_cover_all_workers(store, versio
         assert metric(server.client, "bidscore_inventory_total", basis="name") == 3
         succeed("models", "promote", versions[1], "--artifacts", store.root)
         wait_for(lambda: metric(server.client, "bidscore_model_workers", version=versions[1]) == 2)
-        assert 0 < metric(server.client, "bidscore_model_age_seconds") < 3600
+        earliest = time.time()
+        age = metric(server.client, "bidscore_model_age_seconds")
+        assert earliest <= store.manifest().created_at + age <= time.time()
     assert (server.process.returncode, len(server.events("worker stopped"))) == (0, 2)
 
 
@@ -108,12 +116,17 @@ def stopped(pid):
     return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
+def end_drain(process):
+    """Ctrl-C, to a server that is already stopping, ends its drain at once."""
+    wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+
+
 def test_sigterm_fails_readiness_and_finishes_queued_work(trained, tmp_path):
     session = raw_request({"events": [{"page": "/"}] * 1000}, "/v1/sites/shop/predict")
     requests = [raw_request(bid()), session, raw_request({"requests": [bid()] * 300}, "/v1/score/batch")] * 4
-    with serving(trained.root, tmp_path, drain_seconds=2) as server, ExitStack() as stack:
-        *connections, (slow, slow_file) = (stack.enter_context(server.connect()) for _ in range(len(requests) + 1))
-        slow.sendall(requests[0][:-5])
+    with serving(trained.root, tmp_path, drain_seconds=3600) as server, ExitStack() as stack:
+        stack.callback(end_drain, server.process)
+        connections = [stack.enter_context(server.connect()) for _ in requests]
         assert server.client.get("/readyz").status_code == 200
         with server.paused():
             for (connection, _), request in zip(connections, requests, strict=True):
@@ -121,11 +134,21 @@ def test_sigterm_fails_readiness_and_finishes_queued_work(trained, tmp_path):
             server.process.terminate()
         assert wait_for(lambda: server.client.get("/readyz").status_code == 503)
         assert [read_response(file)[0] for _, file in connections] == [200] * len(requests)
-        wait_for(
-            lambda: not any(each.status == "LISTEN" for each in psutil.Process(server.process.pid).net_connections())
-        )
-        slow.sendall(requests[0][-5:])
-        assert read_response(slow_file)[0] == 200
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_a_request_that_is_still_arriving_when_the_drain_ends_is_answered(trained, tmp_path, ending):
+    if signal.getsignal(ending) == signal.SIG_IGN:
+        pytest.skip("the tests were started with this signal ignored, and the server would inherit that")
+    request = raw_request(bid())
+    with serving(trained.root, tmp_path, drain_seconds=1) as server, server.connect() as (connection, file):
+        connection.sendall(request[:-5])
+        assert server.client.get("/readyz").status_code == 200
+        server.process.send_signal(ending)
+        process = psutil.Process(server.process.pid)
+        wait_for(lambda: not any(each.status == "LISTEN" for each in process.net_connections()))
+        connection.sendall(request[-5:])
+        assert read_response(file)[0] == 200
         assert server.process.wait(60) == 0
 
 
