@@ -17,14 +17,14 @@ _HOST_ENDS = frozenset({"com", "org", "net", "edu", "gov", "mil", "info", "biz",
 
 
 def request_inventory(request: BidRequest) -> tuple[str | None, str | None]:
-    """The key, and the field that it came from."""
+    """The key, and the field that it came from. A site that is sent beside an app is only the ad's frame."""
+    if request.app and (found := app_inventory(request.app)):
+        return found
     if site := request.site:
         if site.domain and (key := host_key(site.domain)):
             return key, "site.domain"
         if site.page and (key := host_key(site.page)):
             return key, "site.page"
-    if request.app and (found := _app_inventory(request.app)):
-        return found
     if request.dooh and request.dooh.domain and (key := host_key(request.dooh.domain)):
         return key, "dooh.domain"
     return None, None
@@ -46,8 +46,11 @@ def app_key(bundle: str) -> str | None:
     return "app:" + (apple[1] if apple else bundle)
 
 
-def _app_inventory(app: App) -> tuple[str, str] | None:
+def app_inventory(app: App) -> tuple[str, str] | None:
+    """An app's key, and the field that it came from."""
     key = app_key(str(app.bundle)) if app.bundle else None
+    if key and key.startswith("app:__") and key.endswith("__"):  # an unfilled macro
+        key = None
     if app.storeurl and not (key and key[4:].isdigit()):
         url = unquote(app.storeurl[:_LONGEST_STORE_URL]).lower()
         # Apple's number wins over a reverse-DNS bundle, so that an iOS app has one key however it is sent.

@@ -10,7 +10,7 @@ import msgspec
 from bidscore.errors import BidscoreError
 from bidscore.features.context import Context, context_at, request_context
 from bidscore.features.documents import JSON_FAULTS, not_json
-from bidscore.features.inventory import request_inventory, text_key
+from bidscore.features.inventory import app_key, request_inventory, text_key
 from bidscore.features.request import parse_request
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import File
@@ -45,11 +45,17 @@ def read_items(file: File, reading: Reading, now: float, faults: list[str]) -> I
         return _requests(chain([head], bodies), f"{file.name}, {'line' if whole else 'request'}", now, faults)
     if reading.column or not _ONE_CELL.fullmatch(start):
         return _table(file, reading, now)
-    if start.strip('"').lower() in _HEADINGS:
+    heading = start.strip('"').lower()
+    if heading in _HEADINGS:
         next(lines)
     elif text_key(start.strip('"')) is None:
         return _table(file, reading, now)
-    return (Item(line.strip('"'), text_key(line.strip('"')), context_at(now)) for _, line in lines)
+    key = _bundle_key if heading == "bundle" else text_key
+    return (Item(line.strip('"'), key(line.strip('"')), context_at(now)) for _, line in lines)
+
+
+def _bundle_key(text: str) -> str | None:
+    return app_key(text.removeprefix("app:"))
 
 
 def _is_a_row(body: bytes) -> bool:

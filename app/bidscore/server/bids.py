@@ -98,7 +98,10 @@ class BidQueue:
                     raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
                 context = model.context(request, parse_query(query)) if model.uses_context else None
                 # A key is its own key, so a domain that is found as it was sent needs no normalising.
-                request_id, key = request.id, (site.domain if site else None, "site.domain", context, query)
+                request_id, key = (
+                    request.id,
+                    (site.domain if site and not request.app else None, "site.domain", context, query),
+                )
                 outcome = cached(key) or cached(key := (*request_inventory(request), context, query))
                 if outcome:
                     hits += 1
