@@ -38,7 +38,7 @@ def demo(*, host: str | None = None, port: int | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="bidscore-demo-") as folder:
         store = Path(folder) / "artifacts"
         note("Training on simulated data, in a store that is deleted on exit.")
-        visits, conversions, events = world.simulate(Path(folder), world.SCALES["small"], 0)
+        visits, conversions, events, _ = world.simulate(Path(folder), world.SCALES["small"], 0)
         train.embeddings(visits, buckets=200_000, rows=20_000, dimension=32, artifacts=store)
         train.campaigns(visits=[visits], conversions=[conversions], artifacts=store)
         train.clickgraph(events, site="shop", artifacts=store)

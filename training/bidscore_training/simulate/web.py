@@ -63,9 +63,10 @@ class Web:
         return cls(names, interest_of, 1 / (np.arange(domains) // (len(topics) + 1) + 2), named)
 
     def browse(self, first_visitor: int, visitors: int, random: np.random.Generator) -> tuple[Any, Any]:
-        """Tables of these visitors' visits and conversions."""
+        """Tables of these visitors' visits and conversions. Ids start at `first_visitor` + 1, since 0 is no user."""
         interests = random.integers(len(INTERESTS), size=(visitors, 2))
         who = np.repeat(np.arange(visitors), random.integers(2, 7, visitors))
+        ids = who + first_visitor + 1
         topic = interests[who, (random.random(len(who)) < 0.25).astype(int)]
         began = random.integers(DAYS * DAY, size=len(who))
         session = np.repeat(np.arange(len(who)), _VISITS_PER_SESSION)
@@ -76,14 +77,12 @@ class Web:
             members = np.flatnonzero(self.interest_of == interest)
             chances = self.popularity[members] / self.popularity[members].sum()
             domain[wanted == interest] = random.choice(members, (wanted == interest).sum(), p=chances)
-        visits = _table(who[session] + first_visitor, when, "domain", self.domains, domain)
+        visits = _table(ids[session], when, "domain", self.domains, domain)
         suits = topic[:, None] == np.arange(len(self.campaigns)) % len(INTERESTS)
         buyer, campaign = np.nonzero(random.random(suits.shape) < np.take(_CONVERSION_RATES, suits.astype(int)))
         bought = began[buyer] + random.integers(1800, 2 * DAY, len(buyer))
         seen = bought < DAYS * DAY
-        return visits, _table(
-            who[buyer][seen] + first_visitor, bought[seen], "campaign", self.campaigns, campaign[seen]
-        )
+        return visits, _table(ids[buyer][seen], bought[seen], "campaign", self.campaigns, campaign[seen])
 
 
 def _table(visitor: Ints, seconds: Ints, name: str, labels: list[str], numbers: Array) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from pyarrow import csv
 
 from bidscore.errors import BidscoreError
+from bidscore_training.simulate.impressions import DAYS, Impressions
 from bidscore_training.simulate.site import browse_site
 from bidscore_training.simulate.web import Web
 
@@ -21,13 +22,16 @@ class Scale:
     campaigns: int
     visitors: int
     sessions: int
+    impressions: int = 150_000
+    display_campaigns: int = 4
 
 
-SCALES = {"small": Scale(1300, 12, 6000, 4000), "paper": Scale(250_000, 40, 420_000, 200_000)}
+SCALES = {"small": Scale(1300, 12, 6000, 4000), "paper": Scale(250_000, 40, 420_000, 200_000, 2_000_000, 40)}
 
 
 def simulate(folder: Path, scale: Scale, seed: int) -> list[Path]:
-    paths = [folder / f"{name}.csv" for name in ("visits", "conversions", "events")]
+    """Write the visits, conversions, events and impressions, and return their paths in that order."""
+    paths = [folder / f"{name}.csv" for name in ("visits", "conversions", "events", "impressions")]
     if any(path.exists() for path in paths) and not (folder / _MARKER).exists():
         raise BidscoreError(f"{folder} holds logs that are not simulated, and they would be overwritten")
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,6 +43,10 @@ def simulate(folder: Path, scale: Scale, seed: int) -> list[Path]:
         for path, table in zip(paths, tables, strict=False):
             _write(path, table, append=first > 0)
     _write(paths[2], browse_site(scale.sessions, random))
+    market = Impressions.make(web, scale.display_campaigns, random)
+    for day in range(DAYS):
+        rows = scale.impressions * (day + 1) // DAYS - scale.impressions * day // DAYS
+        _write(paths[3], market.draw(rows, random, first_day=day, days=1), append=day > 0)
     return paths
 
 
