@@ -1,6 +1,5 @@
 """`bidscore inspect`."""
 
-from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -15,7 +14,7 @@ _MOST_DAYS = 62
 
 def inspect(
     *files: Path,
-    kind: Literal["visits", "conversions", "examples", "events", "links"],
+    kind: Literal["visits", "conversions", "examples", "impressions", "events", "links"],
     reading: HowEvents = None,
     json: Json = False,
 ) -> None:
@@ -48,15 +47,30 @@ def _show(found: "Inspection") -> None:
         for remark in file.remarks():
             print(printable(remark))
         print()
-    totals = {"rows read": found.read, "usable": found.rows, "conversions": found.conversions, **found.counts}
-    print(", ".join(f"{count:,} {name}" for name, count in totals.items() if count is not None))
+    totals = {"rows read": found.read, "usable": found.rows}
+    outcomes = {"impressions": found.impressions, "clicks": found.clicks, "conversions": found.conversions}
+    print(
+        ", ".join(
+            f"{count:,} {name}" for name, count in (totals | outcomes | found.counts).items() if count is not None
+        )
+    )
     if found.days:
         print(f"From {found.first} to {found.last}" + f"; the last {_MOST_DAYS} days:" * (len(found.days) > _MOST_DAYS))
-        width = 2 if found.conversions is None else 4
+        names = ["rows", *(name for name, total in outcomes.items() if total is not None)]
+        rated = found.conversions is not None
         print_table(
-            ("day", "rows", "conversions", "rate")[:width], [astuple(d)[:width] for d in found.days[-_MOST_DAYS:]]
+            ["day", *names, *["rate"] * rated],
+            [
+                [day.date, *(_count(getattr(day, name)) for name in names), *[day.rate] * rated]
+                for day in found.days[-_MOST_DAYS:]
+            ],
         )
     if found.events:
         print_table(("event, for --conversion", "rows"), found.events.items())
     for warning in found.warnings:
         print(printable(f"Warning: {warning}"))
+
+
+def _count(total: float | None) -> str | None:
+    """A total in full, since a table would cut a fraction to four digits."""
+    return None if total is None else str(total)

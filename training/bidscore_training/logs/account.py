@@ -21,7 +21,10 @@ class Dropped:
 
 @dataclass
 class FileAccount:
-    """`unit` is what `lines` count. `ignored` counts, by column, optional values that were of no use."""
+    """`unit` is what `lines` count. `ignored` counts, by column, optional values that were of no use.
+
+    `site_names` counts the impressions' rows whose domain was read as a site's id.
+    """
 
     file: str
     format: str = ""
@@ -31,6 +34,7 @@ class FileAccount:
     read: int = 0
     dropped: list[Dropped] = field(default_factory=list)
     ignored: dict[str, int] = field(default_factory=dict)
+    site_names: int = 0
 
     @property
     def rows(self) -> int:
@@ -49,6 +53,11 @@ class FileAccount:
 
     def remarks(self) -> list[str]:
         assumed = [f"Read {self.file} as Windows-1252; --encoding names another."] * ("cp1252" in self.format)
+        if self.site_names:
+            assumed.append(
+                f"{self.site_names:,} rows of {self.file} name a site but no domain or app, so the name is read as "
+                "site_id. It counts only for requests that send the same id."
+            )
         return assumed + [
             f"{count:,} weights in {self.file} are empty, and count as 1."
             if column == "weight"

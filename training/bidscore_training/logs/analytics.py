@@ -6,6 +6,7 @@ from dataclasses import replace
 from bidscore_training.logs.formats.access import ACCESS_LOG
 from bidscore_training.logs.headings import Cell, Headings, Layout, either, sql
 from bidscore_training.logs.schema import CONVERTED, EVENT_NAME, PAGE_VIEWED, SESSION, TABLES, VISITOR
+from bidscore_training.logs.tracking import SHARED_ID, is_shared, personal
 
 ANALYTICS_HEADINGS = ("event_params", "domain_sessionid", "derived_tstamp", "se_action")
 POST = "http_post"
@@ -38,19 +39,26 @@ def site_layout(headings: Headings, timestamp: Callable[[Headings], Cell | None]
                 chosen = {column.name: cell for column in TABLES["events"] if (cell := headings.chosen(column.name))}
                 return replace(layout, cells=layout.cells | chosen)
     session = headings.column(SESSION)
-    cells = _identity(session, None if session else headings.column(VISITOR))
+    visitor = None if session else headings.column(VISITOR)
+    aside = {SHARED_ID: is_shared(visitor)} if visitor else {}
+    cells = _identity(session, visitor)
     cells |= {"page": headings.column(PAGE_VIEWED), "timestamp": timestamp(headings)}
     cells["dwell_seconds"] = headings.column(next(c for c in TABLES["events"] if c.name == "dwell_seconds"))
     if not converted and (event := headings.column(EVENT_NAME)):
-        return Layout("table of events", cells | _named(event))
+        return Layout("table of events", cells | _named(event), aside)
     by_page = _NOT_CONVERTED if getattr(headings.reading, "conversion", ()) else None
-    return Layout("table", cells | {"converted": converted or headings.column(CONVERTED) or by_page})
+    return Layout("table", cells | {"converted": converted or headings.column(CONVERTED) or by_page}, aside)
 
 
 def _identity(session: Cell | None, visitor: Cell | None) -> dict[str, Cell | None]:
     """Where there is no session id, the visitor's stands in and is cut at pauses."""
     stand_in = visitor and Cell(visitor.sql, f"{visitor.shown}, cut at pauses")
     return {"session_id": either(session, stand_in), "uncut": Cell(f"({sql(session)} IS NULL)::VARCHAR", "")}
+
+
+def _first_person(headings: Headings, *names: str) -> Cell | None:
+    """In each row, the first of these ids that stands for one person."""
+    return either(*(personal(headings.cell(name)) for name in names))
 
 
 def _named(event: Cell | None) -> dict[str, Cell | None]:
@@ -72,14 +80,15 @@ def _ga4(headings: Headings) -> Layout:
     # The number is only the second at which the session began, which visitors share.
     whole = rf"{sql(visitor)} || ' ' || regexp_replace({sql(number)}, '\.0$', '')"
     event, page, time = headings.cell("event_name"), parameter("page_location"), headings.cell("event_timestamp")
-    cells = _identity(number and Cell(whole, "user_pseudo_id and ga_session_id"), visitor) | _named(event)
+    cells = _identity(number and Cell(whole, "user_pseudo_id and ga_session_id"), personal(visitor))
+    cells |= _named(event)
     cells |= {"page": page, "timestamp": time, "form": either(parameter("form_id"), parameter("form_name"))}
     cells["event_id"] = time and Cell(f"concat_ws(' ', {sql(visitor)}, {time.sql}, {sql(event)}, {sql(page)})", "")
     return Layout("GA4 export", cells, lenient=("session_id",))
 
 
 def _snowplow(headings: Headings) -> Layout:
-    cells = _identity(headings.cell("domain_sessionid"), headings.first("domain_userid", "network_userid"))
+    cells = _identity(headings.cell("domain_sessionid"), _first_person(headings, "domain_userid", "network_userid"))
     cells |= _named(headings.first("se_action", "event_name", "event"))
     cells |= {
         "page": headings.first("page_urlpath", "page_url"),
@@ -92,7 +101,9 @@ def _snowplow(headings: Headings) -> Layout:
 
 def _segment(headings: Headings) -> Layout:
     """The warehouse's tables of pages and of tracks, or the messages themselves."""
-    cells = _identity(None, headings.first("anonymous_id", "user_id")) | _named(headings.first("event", "type"))
+    cells = _identity(None, _first_person(headings, "anonymous_id", "user_id")) | _named(
+        headings.first("event", "type")
+    )
     paths = ("path", "properties.path", "context.page.path", "url", "properties.url", "context.page.url", "page")
     cells |= {
         "page": headings.first(*paths) or Cell("NULL::VARCHAR", ""),

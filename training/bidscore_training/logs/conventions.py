@@ -1,20 +1,29 @@
 """Settles what one value leaves open, such as 01/02/2025 or 1,234, from a flag or from the rest of its column."""
 
 import functools
+import re
 from collections.abc import Callable
 from importlib.resources import files
+from typing import Any
 
 import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
-from bidscore_training.logs.database import Database, connect
+from bidscore_training.logs.database import Database, compute, connect
+from bidscore_training.logs.schema import ColumnType
 
 Finder = Callable[[str], str | None]  # the first value that matches a pattern
 
 _DAY_NUMBER = r"[3-5]\d{4}([.,]\d+)?"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])[0-5]\d([0-5]\d)?)?"
 _OVER_TWELVE = r"(1[3-9]|2\d|3[01])"
+_DOUBTFUL_NUMBER = r"^[1-9]\d{0,2}[.,]\d{3}$"
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?P<zone>Z|[+-][\d:]+)?")
+_MIN_ISO_LENGTH = 19
+_MICROSECONDS_BY_DIGITS = {10: 1_000_000, 13: 1000, 16: 1}
 _UNITS, _ORDERS = ("s", "ms", "us", "ns", "excel"), ("dmy", "mdy")
 
 
@@ -23,6 +32,7 @@ class Conventions:
 
     def __init__(self, reading: Reading) -> None:
         self.db = _with_macros().cursor()
+        self._in_utc = reading.timezone == "UTC"
         self._values: dict[str, str | bool | None] = {}
         form = reading.time_format or ""
         if form and form not in (*_UNITS, *_ORDERS) and "%" not in form:
@@ -38,6 +48,15 @@ class Conventions:
                 self.db.execute(statement, parameters).fetchall()
             except duckdb.Error as fault:
                 raise BidscoreError(f"{flag}: {str(fault).splitlines()[0].partition(': ')[2]}") from None
+
+    def parse(self, texts: Any, kind: ColumnType) -> Any:
+        """The value of each text, or null. Arrow reads plain times and numbers, and faster than the macros do."""
+        values = None
+        if kind.holds != "text" and texts.null_count < len(texts):
+            values = self._plain_times(texts) if kind.holds == "time" else self._plain_numbers(texts)
+        if values is None:
+            values = compute(self.db, pa.table({"t": texts}), kind.sql.format("t"))[0].combine_chunks()
+        return values
 
     def settle_times(self, where: str, unread: Finder, anywhere: Finder) -> bool:
         """Whether something was settled, so that the unread values are worth another try."""
@@ -59,17 +78,52 @@ class Conventions:
             return self._set(numbers="epoch")
         return False
 
-    def settle_numbers(self, where: str, unread: Finder, anywhere: Finder, *, semicolons: bool) -> bool:
-        if self._values["decimal"] or not (doubt := unread(r"^[1-9]\d{0,2}[.,]\d{3}$")):
+    def settle_numbers(
+        self, where: str, unread: Finder, nearby: Finder, anywhere: Finder, *, semicolons: bool, whole: bool
+    ) -> bool:
+        """Like `settle_times`. The file is searched only if the block, which `nearby` searches, shows no mark."""
+        if self._values["decimal"] or not (doubt := unread(_DOUBTFUL_NUMBER)):
             return False
-        point, comma = (anywhere(_shows_decimal_mark(*marks)) for marks in ((r"\.", ","), (",", r"\.")))
-        if not (point or comma or semicolons or anywhere(r"\d,\d")):
-            point = doubt
+        for search in (nearby, anywhere):
+            point, comma = (search(_shows_decimal_mark(*marks)) for marks in ((r"\.", ","), (",", r"\.")))
+            if point or comma:
+                break
+        else:
+            # A whole number has no decimals, unless a program wrote 12 as 12.000.
+            grouped = unread(r"^[1-9]\d{0,2}[.,]([1-9]\d\d|0[1-9]\d|00[1-9])$") if whole else None
+            if grouped or (whole and "," in doubt and not semicolons):
+                return self._set(decimal="point" if "," in (grouped or doubt) else "comma")
+            if not (semicolons or anywhere(r"\d,\d")):
+                point = doubt
         if bool(point) == bool(comma):
             raise BidscoreError(
                 f"{where}: {doubt} could have a decimal or a thousands mark: pass --decimal point or comma"
             )
         return self._set(decimal="point" if point else "comma")
+
+    def _plain_times(self, texts: Any) -> Any:
+        """Microseconds if all the texts are ISO times or all are epoch times of one length, and otherwise None."""
+        if self._values["patterned"]:
+            return None
+        first = texts.drop_null()[0].as_py()
+        shortest, longest = pc.min_max(pc.binary_length(texts)).as_py().values()
+        try:
+            if (iso := _ISO_TIME.fullmatch(first)) and shortest >= _MIN_ISO_LENGTH and (iso["zone"] or self._in_utc):
+                return texts.cast(pa.timestamp("us", "UTC" if iso["zone"] else None)).cast(pa.int64())
+            if shortest == longest and longest in _MICROSECONDS_BY_DIGITS and not self._values["numbers"]:
+                plain = pc.all(pc.ascii_is_decimal(texts)).as_py() and not pc.any(pc.starts_with(texts, "0")).as_py()
+                return pc.multiply(texts.cast(pa.int64()), _MICROSECONDS_BY_DIGITS[longest]) if plain else None
+        except pa.ArrowInvalid:
+            pass
+        return None
+
+    def _plain_numbers(self, texts: Any) -> Any:
+        """The numbers if all the texts are digits with at most a decimal point, and otherwise None."""
+        if not pc.all(pc.match_substring_regex(texts, r"^\d{1,15}(\.\d+)?$")).as_py():
+            return None
+        if self._values["decimal"] != "point" and pc.any(pc.match_substring_regex(texts, _DOUBTFUL_NUMBER)).as_py():
+            return None
+        return texts.cast(pa.float64())
 
     def _set(self, **values: str | bool | None) -> bool:
         self._values |= values

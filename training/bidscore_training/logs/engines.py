@@ -1,14 +1,17 @@
 """Where the SQL over typed tables runs. The jobs are written once, in DuckDB's dialect."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
+import pyarrow as pa
 from pyarrow import parquet
 
 from bidscore_training.logs.database import connect
+from bidscore_training.logs.prefetch import prefetched
 from bidscore_training.logs.reader import Reader
-from bidscore_training.logs.schema import arrow_schema
+from bidscore_training.logs.schema import stored_name, stored_schema, with_dictionaries
 
 _MEMORY_LIMIT = "1GB"
 _ROWS_AT_ONCE = 1 << 18
@@ -16,13 +19,16 @@ _ROWS_AT_ONCE = 1 << 18
 
 class Engine(Protocol):
     def load(self, kind: str, readers: Sequence[Reader]) -> Sequence[Reader]:
-        """Make the table `kind` from the files, and return the readers with their accounts filled in."""
+        """Make the table `stored_name(kind)` from the files, and return the readers with their accounts filled in."""
 
     def put(self, name: str, table: Any) -> None:
         """Name a small Arrow table."""
 
     def keep(self, name: str, sql: str) -> None:
         """Name a query's result."""
+
+    def view(self, name: str, sql: str) -> None:
+        """Name a query, which runs each time that it is used."""
 
     def fetch(self, sql: str) -> Any:
         """A result that fits in memory, as an Arrow table."""
@@ -42,13 +48,16 @@ class Embedded:
 
     def load(self, kind: str, readers: Sequence[Reader]) -> Sequence[Reader]:
         path = self._folder / f"{kind}.parquet"
-        options = {"use_dictionary": ["file", "domain", "campaign", "page"], "write_statistics": ["file"]}
-        with parquet.ParquetWriter(path, arrow_schema(kind), compression="lz4", **options) as writer:
+        schema = with_dictionaries(stored_schema(kind))
+        texts = [column.name for column in schema if pa.types.is_dictionary(column.type)]
+        options = {"use_dictionary": ["file", *texts], "write_statistics": ["file"], "store_schema": False}
+        with parquet.ParquetWriter(path, schema, compression="lz4", **options) as writer:
             for reader in readers:
-                for table in reader.tables():
-                    writer.write_table(table)
+                with closing(prefetched(reader.stored_tables())) as tables:
+                    for table in tables:
+                        writer.write_table(table)
         self.db.execute("SET parquet_metadata_cache = false; SET enable_external_file_cache = false")
-        self.db.read_parquet(str(path)).create_view(kind)
+        self.db.read_parquet(str(path)).create_view(stored_name(kind))
         return readers
 
     def put(self, name: str, table: Any) -> None:
@@ -56,6 +65,9 @@ class Embedded:
 
     def keep(self, name: str, sql: str) -> None:
         self.db.execute(f"CREATE OR REPLACE TABLE {name} AS {sql}")
+
+    def view(self, name: str, sql: str) -> None:
+        self.db.execute(f"CREATE OR REPLACE VIEW {name} AS {sql}")
 
     def fetch(self, sql: str) -> Any:
         return self.db.sql(sql).to_arrow_table()

@@ -1,20 +1,28 @@
 """Finds columns among a file's headings. Cells are addressed by position, so no heading ever becomes SQL."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
 from bidscore_training.logs.formats.source import Source
-from bidscore_training.logs.schema import Column, Key, plain
+from bidscore_training.logs.schema import TEXT, Column, ColumnType, plain
 
 
 @dataclass(frozen=True)
 class Cell:
-    """SQL for a text, and what `inspect` calls it."""
+    """SQL for a text, and what `inspect` calls it.
+
+    `type` reads the text in place of the column's own. The `fallback` is read for rows in which that gives no value.
+    """
 
     sql: str
     shown: str
+    type: ColumnType | None = None
+    fallback: "Cell | None" = None
+
+    def with_fallbacks(self) -> list["Cell"]:
+        return [self, *(self.fallback.with_fallbacks() if self.fallback else [])]
 
 
 @dataclass(frozen=True)
@@ -22,14 +30,14 @@ class Layout:
     """How one kind of export holds a table.
 
     `aside` maps a reason to the condition for rows that are expected and not wanted. Rows that lack a `lenient`
-    column are set aside too. Neither count as bad rows.
+    column are set aside too. Neither count as bad rows. `extras` are read like columns, but are not in the table.
     """
 
     name: str
     cells: dict[str, Cell | None]
     aside: dict[str, str] = field(default_factory=dict)
     lenient: tuple[str, ...] = ()
-    keys: dict[str, Key] = field(default_factory=dict)
+    extras: dict[str, Cell | None] = field(default_factory=dict)
 
 
 def chosen_headings(reading: Reading) -> list[tuple[str, str]]:
@@ -49,6 +57,7 @@ class Headings:
     def __init__(self, source: Source, reading: Reading, name: str) -> None:
         self.source, self.reading, self.name = source, reading, name
         self.places: set[int] = set()
+        self.incidental_places: set[int] = set()  # these do not make a row less blank
         self.parameters: dict[str, str] = {}
         self.rules_used: set[tuple[str, str]] = set()
         self._plain = [plain(heading) for heading in source.headings]
@@ -88,14 +97,31 @@ class Headings:
         taken = {plain(heading) for _, heading in chosen_headings(self.reading)}
         for tier in spellings(column):
             if places := [at for at, each in enumerate(self._plain) if each in tier and each not in taken]:
-                return self._only(places, column.name)
+                return self._incidental(places[0]) if column.incidental else self._only(places, column.name)
         return None
+
+    def first_cell(self) -> Cell:
+        """The file's first column with a heading, where a report labels its totals and notes."""
+        place = next((place for place, heading in enumerate(self._plain) if heading), 0)
+        return replace(self._incidental(place), type=TEXT)
+
+    def listed(self) -> str:
+        return ", ".join(self.source.headings)[:300]
+
+    def missing(self, column: str) -> BidscoreError:
+        return BidscoreError(
+            f"{self.name} has no column {column}: pass --column {column}=HEADING. It has: {self.listed()}"
+        )
 
     def holds_objects(self, heading: str) -> bool:
         if plain(heading) not in self._plain:
             return False
         values = next(self.source.blocks([self._plain.index(plain(heading))])).column(0).drop_null()
-        return any(value.startswith("{") for value in values[:100].to_pylist())
+        return any(value and value.startswith("{") for value in values[:100].to_pylist())
+
+    def _incidental(self, place: int) -> Cell:
+        self.incidental_places.add(place)
+        return Cell(f"t{place}", self.source.headings[place])
 
     def _only(self, places: Sequence[int], column: str) -> Cell:
         if len(places) > 1:
@@ -108,9 +134,17 @@ class Headings:
 
 def either(*cells: Cell | None) -> Cell | None:
     found = [cell for cell in dict.fromkeys(cells) if cell]
-    if not found:
-        return None
+    if len(found) <= 1:
+        return found[0] if found else None
     return Cell(f"coalesce({', '.join(cell.sql for cell in found)})", ", else ".join(cell.shown for cell in found))
+
+
+def in_turn(*cells: Cell | None) -> Cell | None:
+    """In each row, the first of these that gives a value. Unlike `either`, it passes over what is not understood."""
+    chain = None
+    for link in reversed([each for cell in cells if cell for each in cell.with_fallbacks()]):
+        chain = replace(link, fallback=chain)
+    return chain
 
 
 def sql(cell: Cell | None) -> str:

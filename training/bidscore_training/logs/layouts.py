@@ -1,21 +1,39 @@
 """Where a file keeps each column: in a plain table, or in a log of bid requests."""
 
 from collections.abc import Set
+from dataclasses import replace
+from functools import lru_cache
 
-from bidscore.errors import BidscoreError
 from bidscore.features.inventory import request_inventory
 from bidscore.features.request import parse_logged
 from bidscore.inputs.options import Reading
 from bidscore_training.logs.analytics import ANALYTICS_HEADINGS, site_layout
-from bidscore_training.logs.headings import Cell, Headings, Layout, chosen_headings, either, spellings, sql
-from bidscore_training.logs.schema import BUNDLE, DOMAIN, TABLES, TIMESTAMP, VISITOR, plain
+from bidscore_training.logs.headings import Cell, Headings, Layout, chosen_headings, either, in_turn, spellings, sql
+from bidscore_training.logs.impressions import impression_layout, refuse_count_headings
+from bidscore_training.logs.inventory import InventoryCells
+from bidscore_training.logs.schema import (
+    INVENTORY,
+    SIDES,
+    TABLES,
+    TIMESTAMP,
+    V1_VISITOR_ID,
+    VISITOR,
+    Column,
+    other_columns,
+    plain,
+)
+from bidscore_training.logs.tracking import personal, untracked_rules
+
+MAX_REMEMBERED_REQUESTS = 1 << 15  # about a block's worth: whole requests seldom repeat, and are long
 
 _REQUEST_HEADINGS = ("request", "bid_request", "body", "payload")
+_VISITOR_HEADINGS = ("visitor", "visitor_id", "user_id")
 _NO_DEVICE_ID = "00000000-0000-0000-0000-000000000000"
 
 
 def known_headings(kind: str, reading: Reading) -> Set[str]:
-    usual = {name for column in (*TABLES[kind], VISITOR, BUNDLE) for tier in spellings(column) for name in tier}
+    columns = (*TABLES[kind], VISITOR, *other_columns(kind))
+    usual = {name for column in columns for tier in spellings(column) for name in tier}
     return usual | {plain(name) for name in (*ANALYTICS_HEADINGS, *(each for _, each in chosen_headings(reading)))}
 
 
@@ -25,16 +43,43 @@ def find_layout(kind: str, headings: Headings) -> Layout:
     elif kind == "visits" and (bids := _bid_log(headings)):
         layout = bids
     else:
-        found = {"timestamp": _timestamp, "domain": _inventory}
-        cells = {c.name: found[c.name](headings) if c.name in found else headings.column(c) for c in TABLES[kind]}
-        layout = Layout("table", cells)
+        layout = _table(kind, headings)
     for column in TABLES[kind]:
         if column.required and not layout.cells.get(column.name):
-            has = ", ".join(headings.source.headings)[:300]
-            raise BidscoreError(
-                f"{headings.name} has no column {column.name}: pass --column {column.name}=HEADING. It has: {has}"
-            )
+            raise headings.missing(column.name)
     return layout
+
+
+def _table(kind: str, headings: Headings) -> Layout:
+    columns = {column.name: column for column in TABLES[kind]}
+    cells = {name: _cell(headings, column) for name, column in columns.items()}
+    aside = untracked_rules(headings) if kind in ("visits", "conversions") else {}
+    if "domain" not in columns:
+        return Layout("table", cells, aside)
+    inventory = InventoryCells(headings, columns["domain"])
+    cells["domain"] = inventory.texts() if kind == "inventory" else inventory.keys()
+    extras: dict[str, Cell | None] = {}
+    if kind == "impressions":
+        return impression_layout(headings, cells, inventory)
+    if kind == "examples":
+        refuse_count_headings(headings, cells["converted"])
+        extras["first_cell"] = headings.first_cell()
+    if kind == "visits":
+        extras["v1_visitor"] = cells["visitor"] and replace(cells["visitor"], type=V1_VISITOR_ID)
+        v1_domain = inventory.first_filled()
+        extras["v1_domain"] = replace(v1_domain or Cell(sql(None), ""), type=INVENTORY)
+    return Layout("table", cells, aside, extras=extras)
+
+
+def _cell(headings: Headings, column: Column) -> Cell | None:
+    if column.name == "timestamp":
+        return _timestamp(headings)
+    cell = headings.column(column)
+    if column.name == "size":
+        width, height = map(headings.column, SIDES)
+        if width and height:
+            return in_turn(cell, Cell(f"{width.sql} || 'x' || {height.sql}", f"{width.shown} and {height.shown}"))
+    return cell
 
 
 def _timestamp(headings: Headings) -> Cell | None:
@@ -45,13 +90,6 @@ def _timestamp(headings: Headings) -> Cell | None:
             f"if({clock_only}, {date.sql} || ' ' || {found.sql}, {found.sql})", f"{date.shown} and {found.shown}"
         )
     return found
-
-
-def _inventory(headings: Headings) -> Cell | None:
-    """Logs of sites and apps together fill one column or the other."""
-    host, bundle = headings.column(DOMAIN), headings.column(BUNDLE)
-    url = headings.first("url", "page_url") if host and plain(host.shown) not in ("url", "pageurl") else None
-    return either(host, url, bundle and Cell(f"'app:' || regexp_replace({bundle.sql}, '^app:', '')", bundle.shown))
 
 
 def _bid_log(headings: Headings) -> Layout | None:
@@ -65,23 +103,33 @@ def _bid_log(headings: Headings) -> Layout | None:
     def field(path: str) -> Cell | None:
         return headings.inside(wrapper, path) if wrapper else headings.cell(path)
 
-    parts = ", ".join(f"'{name}', try({sql(field(name))}::JSON)" for name in ("site", "app", "dooh"))
+    def inventory(*names: str) -> str:
+        parts = ", ".join(f"'{name}', try({sql(field(name))}::JSON)" for name in names)
+        return f"json_object({parts})::VARCHAR"
+
+    logged = replace(INVENTORY, key=_logged_key)
+    domain = Cell(inventory("site", "app", "dooh"), "app, site or dooh, as in serving", logged)
+    site_beside_app = Cell(f"CASE WHEN {sql(field('app'))} IS NOT NULL THEN {inventory('site')} END", "", logged)
+    chosen = headings.chosen("visitor")
+    ids = [] if chosen else [*map(headings.cell, _VISITOR_HEADINGS), *map(field, ("user.id", "user.buyeruid"))]
     device = field("device.ifa")
-    ids = (
-        field("user.id"),
-        field("user.buyeruid"),
-        device and Cell(f"nullif({device.sql}, '{_NO_DEVICE_ID}')", device.shown),
-    )
+    v1_visitor = chosen or either(*ids, device and Cell(f"nullif({device.sql}, '{_NO_DEVICE_ID}')", ""))
     cells = {
-        "visitor": headings.chosen("visitor") or either(headings.first(VISITOR.name, "visitor_id", "user_id"), *ids),
+        "visitor": chosen or either(*map(personal, (*ids, device))),
         "timestamp": _timestamp(headings) or headings.cell("ext.timestamp"),
-        "domain": Cell(f"json_object({parts})::VARCHAR", "site, app or dooh, as in serving"),
+        "domain": domain,
         "country": headings.chosen("country") or field("device.geo.country"),
         "device_type": headings.chosen("device_type") or field("device.devicetype"),
         "utc_offset": headings.chosen("utc_offset") or field("device.geo.utcoffset"),
     }
-    return Layout("OpenRTB bid log", cells, lenient=("visitor", "domain"), keys={"domain": _logged_key})
+    extras = {
+        "v1_visitor": v1_visitor and replace(v1_visitor, type=V1_VISITOR_ID),
+        "v1_domain": in_turn(site_beside_app, domain),
+    }
+    aside = untracked_rules(headings, field("device.lmt"), field("regs.coppa"))
+    return Layout("OpenRTB bid log", cells, aside, lenient=("visitor", "domain"), extras=extras)
 
 
+@lru_cache(maxsize=MAX_REMEMBERED_REQUESTS)
 def _logged_key(text: str) -> str | None:
     return request_inventory(parse_logged(text))[0]

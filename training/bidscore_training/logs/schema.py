@@ -1,36 +1,73 @@
 """The tables: their columns, the headings that each goes by, and how text becomes its type."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from bidscore.features.context import country_number, device_number, utc_offset
-from bidscore.features.inventory import text_key
+from bidscore.features.fields import FIELDS, Field
+from bidscore.features.inventory import app_key, text_key
 from bidscore.features.pages import LONGEST_PAGE, page_key
+from bidscore.features.values import MAX_ID_LENGTH, identifier
+from bidscore_training.logs.placeholders import NO_INVENTORY, NO_USER
 
 Key = Callable[[str], Any]
+
+MAX_REMEMBERED_KEYS = 1 << 19
+MAX_MOMENT = 7_258_118_400_000_000 - 1  # just before the year 2200
 
 _NULLS = ("\\N", "NULL", "null")
 _BLANKS = (*_NULLS, "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "None", "<NA>", "-", "undefined", "(not set)")
 _NO_ID = (*_BLANKS, "NA", "00000000-0000-0000-0000-000000000000")
+_DASHES = ("--", "---", "\u2014")
+_CURRENCY = r"^([A-Z]{0,3}\p{Sc}|[A-Z]{3})[\s\p{Zs}]*|[\s\p{Zs}]*(\p{Sc}|[A-Z]{3})$"
+_PLAIN_ID = rf"^[\w:/ -]{{1,{MAX_ID_LENGTH}}}$"
+_ROUNDED_ID = re.compile(r"\d[.,]?\d*E\+\d+")
+# DV360 writes "Puzzle - Android (com.acme.puzzle)", and Google Ads "mobileapp::2-com.acme.puzzle".
+_REPORTED_APP = re.compile(
+    r"(?i).* - (?:android|ios|roku|(?:amazon )?fire|apple|tvos|samsung|lg|vizio|xbox|playstation)\b[^()]*\((\S+)\)"
+    r"|mobileapp::\d+-(\S+)"
+)
+_LIKE_A_URL = re.compile(r"://|[?=@]|^\S+\.\w+(/|$)")
 
 
 @dataclass(frozen=True)
 class ColumnType:
-    """`sql` turns the trimmed text at {0} into a value, or NULL; `key` then turns each distinct value into another.
+    """How a column's trimmed text becomes its values.
 
-    The macros are in values.sql. A value of a `context` type that is not understood counts as absent, as in serving.
+    Attributes:
+        expected: What a value looks like, for messages.
+        sql: Turns the text at {0} into a value, or NULL. The macros are in values.sql.
+        key: Then turns each distinct value into another.
+        only_lowered: A pattern of texts whose key is the text in lower case, which Arrow finds much faster.
+        blanks: Texts that stand for an empty cell.
+        placeholders: A pattern of more such texts.
+        decoration: A pattern of what to take off a text, such as a currency sign.
+        holds: Says which of a file's conventions apply. A count is a number that is usually whole.
+        limits: The lowest and the highest value.
+        context: Whether a value that is not understood counts as absent, as in serving. Otherwise its row is bad.
     """
 
     arrow: Any
     expected: str
     sql: str = "{0}"
     key: Key | None = None
+    only_lowered: str | None = None
     blanks: tuple[str, ...] = _NULLS
+    placeholders: str | None = None
+    decoration: str | None = None
+    holds: Literal["text", "time", "number", "count"] = "text"
+    limits: tuple[float, float] | None = None
     context: bool = False
+
+
+def remembering(key: Key) -> Key:
+    """The same function, for one that is slow and sees the same texts in block after block."""
+    return lru_cache(maxsize=MAX_REMEMBERED_KEYS)(key)
 
 
 def event_key(text: str) -> str | None:
@@ -48,17 +85,55 @@ def _page(text: str) -> str | None:
     return page_key(text) if len(text) <= LONGEST_PAGE else None
 
 
+def _reported_key(text: str) -> str | None:
+    app = _REPORTED_APP.fullmatch(text)
+    return app_key(app[1] or app[2]) if app else text_key(text)
+
+
+def _site_name(text: str) -> str | None:
+    """An opaque id or a display name. A URL that gave no key is neither, and its path could identify a person."""
+    return None if _LIKE_A_URL.search(text) else _field_value(identifier, text)
+
+
+def _field_value(parse: Key, text: str) -> str | None:
+    return None if "E+" in text and _ROUNDED_ID.fullmatch(text) else parse(text)
+
+
 ID = ColumnType(pa.string(), "an id (a spreadsheet may have rounded it)", "as_id({0})", blanks=_NO_ID)
-HASHED_ID = replace(ID, arrow=pa.int64(), sql="hashed(as_id({0}))")
+V1_VISITOR_ID = replace(ID, arrow=pa.int64(), sql="hashed(as_id({0}))")
+VISITOR_ID = replace(V1_VISITOR_ID, placeholders=NO_USER)
 TEXT = ColumnType(pa.string(), "text")
-TIME = ColumnType(pa.int64(), "a time (see --time-format)", "as_time({0})", blanks=(*_BLANKS, "NA"))
+TIME = ColumnType(
+    pa.int64(),
+    "a time (see --time-format)",
+    "as_time({0})",
+    blanks=(*_BLANKS, "NA"),
+    holds="time",
+    limits=(0, MAX_MOMENT),
+)
 FLAG = ColumnType(pa.bool_(), "0 or 1, true or false, or yes or no", "as_flag(lower({0}))")
-WEIGHT = ColumnType(pa.float64(), "a positive number", "within(as_number({0}), 1e-9, 1e12)", blanks=TIME.blanks)
-SECONDS = replace(WEIGHT, expected="zero or more seconds", sql="within(as_number({0}), 0, 1e9)")
-INVENTORY = ColumnType(pa.string(), "a domain, URL or app bundle", key=text_key, blanks=TIME.blanks)
-CAMPAIGN = ColumnType(pa.string(), "a name without commas or control characters", key=_campaign_name)
-PAGE = ColumnType(pa.string(), f"a page of at most {LONGEST_PAGE} characters", key=_page)
-EVENT = ColumnType(pa.string(), "a name", key=event_key)
+WEIGHT = ColumnType(
+    pa.float64(), "a positive number", "as_number({0})", blanks=TIME.blanks, holds="number", limits=(1e-9, 1e12)
+)
+SECONDS = replace(WEIGHT, expected="zero or more seconds", limits=(0, 1e9))
+COUNT = ColumnType(
+    pa.float64(),
+    "a count of zero or more",
+    "CASE WHEN {0} >= 'A' THEN as_flag(lower({0}))::DOUBLE ELSE as_number({0}) END",
+    blanks=(*TIME.blanks, *_DASHES),
+    holds="count",
+    limits=(0, 1e15),
+)
+FLAG_AS_COUNT = ColumnType(pa.float64(), FLAG.expected, "as_flag(lower({0}))::DOUBLE", blanks=COUNT.blanks)
+PRICE = replace(
+    WEIGHT, expected="a price per thousand", blanks=COUNT.blanks, decoration=_CURRENCY, limits=(0, 1e9), context=True
+)
+INVENTORY = ColumnType(pa.string(), "a domain, URL or app bundle", key=remembering(text_key), blanks=TIME.blanks)
+REPORTED_INVENTORY = replace(INVENTORY, key=remembering(_reported_key), placeholders=NO_INVENTORY, context=True)
+SITE_NAME = replace(REPORTED_INVENTORY, key=_site_name)
+CAMPAIGN = ColumnType(pa.string(), "a name without commas or control characters", key=remembering(_campaign_name))
+PAGE = ColumnType(pa.string(), f"a page of at most {LONGEST_PAGE} characters", key=remembering(_page))
+EVENT = ColumnType(pa.string(), "a name", key=remembering(event_key))
 COUNTRY = ColumnType(pa.int16(), "a country", key=country_number, blanks=_BLANKS, context=True)
 DEVICE = replace(COUNTRY, expected="a device type", key=device_number)
 OFFSET = replace(COUNTRY, expected="minutes from UTC", key=utc_offset)
@@ -66,21 +141,43 @@ OFFSET = replace(COUNTRY, expected="minutes from UTC", key=utc_offset)
 
 @dataclass(frozen=True)
 class Column:
-    """`headings` are tiers of other names, best first. Two headings of one tier in a file are ambiguous."""
+    """`headings` are tiers of other names, best first. Two headings of one tier in a file are ambiguous.
+
+    An `incidental` column never decides whether a file or a row can be read. Of two headings, it takes the first.
+    """
 
     name: str
     type: ColumnType
     headings: tuple[str, ...] = ()
     required: bool = True
+    incidental: bool = False
 
 
 def _optional(column: Column) -> Column:
     return replace(column, required=False)
 
 
+def _incidental(column: Column) -> Column:
+    return replace(column, type=replace(column.type, context=True), required=False, incidental=True)
+
+
+def field_columns(fields: Iterable[Field]) -> tuple[Column, ...]:
+    """A column for each field, which holds its value as serving spells it."""
+    columns = []
+    for field in fields:
+        if field.banded:
+            kind = replace(PRICE, arrow=pa.string(), expected=field.expected, key=field.parse, limits=None)
+        else:
+            parse = partial(_field_value, field.parse)
+            kind = ColumnType(pa.string(), field.expected, key=parse, blanks=(*_BLANKS, *_DASHES), context=True)
+            kind = replace(kind, only_lowered=_PLAIN_ID if field.parse is identifier else None)
+        columns.append(Column(field.name, kind, field.headings, required=False))
+    return tuple(columns)
+
+
 VISITOR = Column(
     "visitor",
-    HASHED_ID,
+    VISITOR_ID,
     (
         "visitor_id user_id user uid cookie_id cookie device_id client_id anonymous_id user_pseudo_id ifa maid",
         "customer_id person_id panelist_id panelist panellist uuid",
@@ -100,21 +197,100 @@ TIMESTAMP = Column(
 DOMAIN = Column(
     "domain", INVENTORY, ("host hostname site_domain", "url page_url site_url page_location", "site website inventory")
 )
-BUNDLE = Column("bundle", INVENTORY, ("app_bundle bundle_id", "app app_id"), required=False)
+BUNDLE = Column("bundle", INVENTORY, ("app_bundle bundle_id",), required=False)
+LOOSE_APP = replace(BUNDLE, headings=("app app_id",))
+STORE_URL = _incidental(Column("store_url", TEXT, ("app_store_url",)))
+TRACKING_FLAGS = (
+    _incidental(Column("lmt", FLAG, ("device_lmt", "limit_ad_tracking is_lat"))),
+    _incidental(Column("coppa", FLAG, ("regs_coppa",))),
+)
 _CAMPAIGN = Column("campaign", CAMPAIGN, ("campaign_name", "campaign_id", "advertiser brand"))
 CONVERTED = Column(
     "converted",
     FLAG,
     ("conversion is_conversion is_converted has_converted form_fill form_filled", "label", "target y"),
 )
+_UTC_OFFSET = Column("utc_offset", OFFSET, ("utc_offset_minutes tz_offset",), required=False)
+_WEIGHT = Column("weight", WEIGHT, ("sample_weight",), required=False)
 _CONTEXT = (
     Column("country", COUNTRY, ("country_code geo_country", "geo"), required=False),
     Column("device_type", DEVICE, ("device_category", "device"), required=False),
-    Column("utc_offset", OFFSET, ("utc_offset_minutes tz_offset",), required=False),
+    _UTC_OFFSET,
 )
 SESSION = Column("session_id", ID, ("session sid visit_id session_key ga_session_id",))
 PAGE_VIEWED = Column("page", PAGE, ("page_path path pathname page_urlpath", "url page_url page_location uri"))
 EVENT_NAME = Column("event", EVENT, ("event_name", "event_type"), required=False)
+
+_REPORTED_CAMPAIGN = Column(
+    "campaign",
+    CAMPAIGN,
+    (
+        "campaign_name",
+        "campaign_id",
+        "insertion_order insertion_order_name",
+        "insertion_order_id",
+        "line_item line_item_name",
+        "line_item_id",
+        "advertiser advertiser_name",
+        "advertiser_id",
+        "brand",
+    ),
+)
+REPORTED_DOMAIN = Column(
+    "domain",
+    REPORTED_INVENTORY,
+    (
+        "host hostname site_domain",
+        "app_url site_app app_site domain_app app_domain site_or_app domain_or_app",
+        "url page_url site_url page_location placement_url",
+        "site website inventory",
+        "site_name site_cm360 site_dcm",
+    ),
+    required=False,
+)
+IMPRESSIONS = Column(
+    "impressions",
+    COUNT,
+    (
+        "imps impr imprs",
+        "impressions_won won_impressions imps_won",
+        "total_impressions impression_count num_impressions served_impressions impressions_served",
+    ),
+    required=False,
+)
+CLICKS = Column("clicks", COUNT, ("total_clicks", "click_count num_clicks click_throughs"), required=False)
+CONVERSIONS = Column(
+    "conversions",
+    replace(COUNT, holds="number"),
+    (
+        "total_conversions total_convs",
+        "convs conv conversion_count num_conversions",
+        "all_conversions all_conv",
+        "post_click_conversions post_view_conversions post_click_convs post_view_convs "
+        "click_through_conversions view_through_conversions",
+    ),
+    required=False,
+)
+# An impression log may give each outcome as a flag.
+OUTCOME_FLAGS = {
+    "clicks": Column("clicked", FLAG, ("click is_click is_clicked has_click has_clicked",)),
+    "conversions": replace(CONVERTED, headings=CONVERTED.headings[:1]),
+}
+# Spend and cost are totals, so they are not among these headings.
+_PRICE_PAID = Column(
+    "price",
+    PRICE,
+    (
+        "price_paid paid_price paying_price pay_price win_price clearing_price",
+        "cpm price_cpm",
+        "ecpm avg_cpm average_cpm",
+    ),
+    required=False,
+)
+SIDES = (
+    _incidental(Column("width", TEXT, ("w", "slot_width ad_slot_width ad_width banner_width", "creative_width"))),
+    _incidental(Column("height", TEXT, ("h", "slot_height ad_slot_height ad_height banner_height", "creative_height"))),
+)
 
 TABLES = {
     "visits": (VISITOR, TIMESTAMP, DOMAIN, *_CONTEXT),
@@ -124,8 +300,21 @@ TABLES = {
         DOMAIN,
         CONVERTED,
         _optional(TIMESTAMP),
-        Column("weight", WEIGHT, ("sample_weight",), required=False),
+        _WEIGHT,
         *_CONTEXT,
+        _incidental(VISITOR),
+    ),
+    "impressions": (
+        _REPORTED_CAMPAIGN,
+        REPORTED_DOMAIN,
+        IMPRESSIONS,
+        CLICKS,
+        CONVERSIONS,
+        _WEIGHT,
+        _PRICE_PAID,
+        replace(TIMESTAMP, type=replace(TIME, blanks=COUNT.blanks), required=False),
+        _UTC_OFFSET,
+        *field_columns(FIELDS),
     ),
     # A row with no `event` is a page view. `sessions.py` makes the table of views from these.
     "events": (
@@ -143,7 +332,13 @@ TABLES = {
         Column("source", PAGE, ("from src from_page source_page source_url from_url",)),
         Column("target", PAGE, ("to dst dest destination to_page target_page target_url to_url",)),
     ),
-    "inventory": (Column("id", TEXT, required=False), replace(DOMAIN, type=TEXT), _optional(TIMESTAMP), *_CONTEXT),
+    "inventory": (
+        Column("id", TEXT, required=False),
+        replace(DOMAIN, type=TEXT),
+        _optional(TIMESTAMP),
+        *_CONTEXT,
+        *map(_incidental, field_columns(field for field in FIELDS if not field.audience)),
+    ),
 }
 
 
@@ -153,6 +348,35 @@ def arrow_schema(kind: str) -> Any:
     return pa.schema(
         [("file", pa.int32()), ("line", pa.int64()), *columns, *[("mark", pa.int64())] * (kind == "visits")]
     )
+
+
+def stored_schema(kind: str) -> Any:
+    """An engine also holds the visits that only the first release read, which have no `mark`: see marks.py."""
+    schema = arrow_schema(kind)
+    return schema.append(pa.field("v1_mark", pa.int64())) if kind == "visits" else schema
+
+
+def stored_name(kind: str) -> str:
+    return "stored_visits" if kind == "visits" else kind
+
+
+def with_dictionaries(schema: Any) -> Any:
+    """The same schema, with text as dictionaries."""
+    coded = pa.dictionary(pa.int32(), pa.string())
+    return pa.schema([column.with_type(coded) if column.type == pa.string() else column for column in schema])
+
+
+def other_columns(kind: str) -> list[Column]:
+    """The columns that a file may have besides its table's, from which the table's are made or its rows chosen."""
+    names = {column.name for column in TABLES[kind]}
+    sources = (
+        ("domain" in names, (BUNDLE, LOOSE_APP, STORE_URL)),
+        ("session_id" in names, (VISITOR,)),
+        ("size" in names, SIDES),
+        (kind in ("visits", "conversions"), TRACKING_FLAGS),
+        (kind == "impressions", tuple(OUTCOME_FLAGS.values())),
+    )
+    return [column for applies, columns in sources if applies for column in columns]
 
 
 def plain(heading: str) -> str:

@@ -19,7 +19,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from bidscore.errors import BidscoreError
 from bidscore_training.logs.reader import Reader
-from bidscore_training.logs.schema import arrow_schema
+from bidscore_training.logs.schema import stored_name, stored_schema
 
 
 class Spark:
@@ -36,13 +36,13 @@ class Spark:
             self.session = builder.getOrCreate()
 
     def load(self, kind: str, readers: Sequence[Reader]) -> Sequence[Reader]:
-        schema = arrow_schema(kind).append(pa.field("outcome", pa.binary()))
+        schema = stored_schema(kind).append(pa.field("outcome", pa.binary()))
         with _plain_errors():
             files = self.session.range(len(readers), numPartitions=len(readers))
             rows = files.mapInArrow(partial(_read, readers, schema), from_arrow_schema(schema))
             rows.persist(StorageLevel.DISK_ONLY)
             outcomes = rows.where("outcome IS NOT NULL").select("file", "outcome").collect()
-            rows.where("outcome IS NULL").drop("outcome").createOrReplaceTempView(kind)
+            rows.where("outcome IS NULL").drop("outcome").createOrReplaceTempView(stored_name(kind))
         done = [pickle.loads(outcome) for _, outcome in sorted(outcomes)]
         for each in done:
             if isinstance(each, Exception):
@@ -54,6 +54,9 @@ class Spark:
 
     def keep(self, name: str, sql: str) -> None:
         self._query(sql).persist(StorageLevel.DISK_ONLY).createOrReplaceTempView(name)
+
+    def view(self, name: str, sql: str) -> None:
+        self._query(sql).createOrReplaceTempView(name)
 
     def fetch(self, sql: str) -> Any:
         with _plain_errors():
@@ -77,10 +80,9 @@ def _read(readers: Sequence[Reader], schema: Any, numbers: Iterator[Any]) -> Ite
     for number in (number for batch in numbers for number in batch.column(0).to_pylist()):
         outcome: Reader | Exception = readers[number]
         try:
-            for table in readers[number].tables():
-                yield from (
-                    table.append_column("outcome", pa.nulls(len(table), pa.binary())).combine_chunks().to_batches()
-                )
+            for table in readers[number].stored_tables():
+                rows = table.append_column("outcome", pa.nulls(len(table), pa.binary()))
+                yield from rows.cast(schema).combine_chunks().to_batches()
         except (BidscoreError, OSError) as fault:
             outcome = fault
         yield pa.RecordBatch.from_pylist([{"file": number, "outcome": pickle.dumps(outcome)}], schema)

@@ -1,7 +1,5 @@
 -- From text to values. A value that can be read in two ways is NULL until its variable is set; see conventions.py.
 
-CREATE MACRO within(x, low, high) AS CASE WHEN x BETWEEN low AND high THEN x END;
-
 CREATE MACRO as_id(t) AS CASE WHEN NOT contains(t, 'E+') OR NOT regexp_full_match(t, '\d[.,]?\d*E\+\d+') THEN t END;
 -- Ledgers of visits depend on this hash, so it is one that no DuckDB release can change.
 CREATE MACRO hashed(t) AS (md5_number_lower(t) >> 1)::BIGINT;
@@ -16,7 +14,7 @@ CREATE MACRO as_number(t) AS try_cast(CASE
     WHEN regexp_full_match(t, '[1-9]\d{0,2}[.,]\d{3}')
         THEN CASE getvariable('decimal') WHEN 'point' THEN replace(t, ',', '') WHEN 'comma' THEN with_comma(t) END
     WHEN regexp_full_match(t, '[1-9]\d{0,2}(\.\d{3})+(,\d+)?') THEN with_comma(t)
-    WHEN regexp_full_match(t, '[1-9]\d{0,2}(,\d{3})+(\.\d+)?') THEN replace(t, ',', '')
+    WHEN regexp_full_match(t, '([1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?') THEN replace(t, ',', '')
     ELSE replace(regexp_replace(t, '(\d)[ \x{a0}\x{202f}''’](\d{3})', '\1\2', 'g'), ',', '.') END AS DOUBLE);
 
 -- Times are microseconds since 1970.

@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import EventReading, Reading
 from bidscore.inputs.paths import File, find_files
@@ -15,8 +16,9 @@ from bidscore_training.logs.account import FileAccount, require_usable, tell
 from bidscore_training.logs.engines import Embedded, Engine
 from bidscore_training.logs.headings import chosen_headings
 from bidscore_training.logs.reader import Reader
-from bidscore_training.logs.schema import TABLES
+from bidscore_training.logs.schema import TABLES, arrow_schema, other_columns, stored_name
 from bidscore_training.logs.sessions import make_views
+from bidscore_training.logs.visitors import outsize_visitors
 
 
 class Workspace:
@@ -30,6 +32,8 @@ class Workspace:
         for kind in paths:
             require_usable(self.accounts[kind], self.reading.max_bad_rows)
             tell(self.accounts[kind])
+            for warning in outsize_visitors(self.engine, kind, self.accounts[kind]):
+                note(f"Warning: {warning}")
 
     def load(self, **paths: Sequence[Path]) -> None:
         """Events also give the table `views`."""
@@ -43,6 +47,9 @@ class Workspace:
             self.accounts[kind] = [reader.account for reader in readers]
             used = used.union(*(reader.rules_used for reader in readers))
         require_rules_used(self.reading, used)
+        if "visits" in paths:
+            columns = ", ".join(arrow_schema("visits").names)
+            self.engine.view("visits", f"SELECT {columns} FROM {stored_name('visits')} WHERE mark IS NOT NULL")
         if "events" in paths:
             reading = self.reading if isinstance(self.reading, EventReading) else EventReading()
             make_views(self.engine, reading, self.accounts["events"])
@@ -65,7 +72,7 @@ def check_reading(reading: Reading, *kinds: str) -> None:
     if not 0 <= reading.max_bad_rows <= 1:
         raise BidscoreError(f"--max-bad-rows is a share from 0 to 1, not {reading.max_bad_rows:g}")
     names = [column.name for kind in kinds for column in TABLES[kind] if column.name != "uncut"]
-    names += ["bundle"] * ("domain" in names) + ["visitor"] * ("session_id" in names)
+    names += [column.name for kind in kinds for column in other_columns(kind)]
     for column, heading in chosen_headings(reading):
         if column not in names:
             raise BidscoreError(f"--column {column}={heading}: the columns are {', '.join(dict.fromkeys(names))}")

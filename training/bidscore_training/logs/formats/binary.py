@@ -11,26 +11,39 @@ from pyarrow import parquet
 from python_calamine import CalamineWorkbook
 
 from bidscore.errors import BidscoreError
-from bidscore_training.logs.database import compute, connect
+from bidscore_training.logs.database import Database, compute, connect
 from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, block, block_of_rows, likeness
 
 _ROWS_AT_ONCE = 1 << 18
 
 
 def open_parquet(path: Path) -> Source:
-    schema, db = parquet.read_schema(path), connect()
+    schema = parquet.read_schema(path)
+    database = connect()
 
     def blocks(places: Sequence[int]) -> Iterator[Any]:
         names, done = [schema.names[at] for at in places], 0
         nested = any(pa.types.is_nested(schema.types[at]) for at in places)
-        texts = ", ".join(f"{_as_text(f'c{at}', schema.types[at])} AS t{at}" for at in places)
+        db = database.cursor()  # a search of the file may run beside the thread that reads it
         with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             for batch in file.iter_batches(_ROWS_AT_ONCE // (16 if nested else 1), columns=names):
-                columns = compute(db, pa.table({f"c{at}": batch[schema.names[at]] for at in places}), texts).columns
-                yield block(dict(zip(places, columns, strict=True)), np.arange(done + 1, done + len(batch) + 1))
+                cells = {at: _texts(db, batch[schema.names[at]]) for at in places}
+                yield block(cells, np.arange(done + 1, done + len(batch) + 1))
                 done += len(batch)
 
     return Source("Parquet", schema.names, blocks, "row")
+
+
+def _texts(db: Database, column: Any) -> Any:
+    """A column as text. Numbers and flags are spelt once for each different value."""
+    if column.type == pa.string():
+        return column
+    spelling = _as_text("c", column.type)
+    if pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64(), pa.bool_()):
+        coded = column.dictionary_encode(null_encoding="encode")
+        spelt = compute(db, pa.table({"c": coded.dictionary}), spelling)[0].combine_chunks()
+        return pa.DictionaryArray.from_arrays(coded.indices, spelt)
+    return compute(db, pa.table({"c": column}), spelling)[0]
 
 
 def _as_text(column: str, kind: Any) -> str:

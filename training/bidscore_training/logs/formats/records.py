@@ -34,8 +34,9 @@ def open_json(text: Text, start: str, *, endless: bool) -> Source:
         cells = "".join(f", cells[{number}] AS t{number}" for number in range(1, len(places) + 1))
         texts = f"CASE WHEN cells IS NULL THEN 'it is not a whole JSON object' END {cells}"
         source = f"(SELECT json_extract_string(record, ?::VARCHAR[]) AS cells, place FROM {_OBJECTS})"
+        cursor = db.cursor()  # a search of the file may run beside the thread that reads it
         for lines, numbers in records():
-            faults, *columns = compute(db, pa.table({"text": lines}), texts, source, [pointers]).columns
+            faults, *columns = compute(cursor, pa.table({"text": lines}), texts, source, [pointers]).columns
             yield block(dict(zip(places, columns, strict=True)), numbers, faults)
 
     return Source("JSON lines" if lines else "JSON", headings, blocks, "line" if lines else "record")
