@@ -1,12 +1,15 @@
 """A row of a log and the request that it came from have one inventory key."""
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bidscore.features.inventory import text_key
 from bidscore.inputs.inventory import read_items
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import File
+from bidscore_training.logs.shortcuts import plain_hosts
 from tests.support import PATIENT, bid, serving, write_csv
 from tests.test_inventory import inventory
 from tests.test_logs import read
@@ -44,6 +47,15 @@ def test_a_row_has_its_requests_key(tmp_path_factory, rows):
     assert [row["domain"] for row in read(path, "impressions")] == keys
     scored = [item.key for item in read_items(File(path, "a"), Reading(max_bad_rows=1), 0, [])]
     assert list(filter(None, scored)) == list(filter(None, keys))
+
+
+def test_a_host_that_skips_the_key_rules_is_its_own_key():
+    labels = ["", "www.", "com.", "a-1.", "ampproject.", "cdn.ampproject.", "googlesyndication.", "bing-amp.", "id1."]
+    endings = ["com", "org", "net", "example", "de", "app", "game"]
+    hosts = [first + second + ending for first in labels for second in labels for ending in endings]
+    plain = pa.array(hosts).filter(plain_hosts(pa.array(hosts))).to_pylist()
+    assert len(plain) > 100
+    assert list(map(text_key, plain)) == plain
 
 
 def test_an_app_wins_over_the_site_that_frames_its_ad(trained, tmp_path):

@@ -17,7 +17,7 @@ _PROXY_HOPS = 3
 # These spell the publisher in their first label: news-example.translate.goog.
 _LABEL_PROXIES = (".translate.goog", ".cdn.ampproject.org", ".bing-amp.com")
 # These never are the publisher, even when they do not say who is.
-_CARRIERS = (
+CARRIERS = (
     *_LABEL_PROXIES,
     ".ampproject.org",
     ".ampproject.net",
@@ -47,7 +47,7 @@ def host_key(text: str) -> str | None:
         dotted = "." + host
         publisher = _publisher_in_path(dotted, rest) if rest else None
         if publisher is None:
-            if not dotted.endswith(_CARRIERS):
+            if not dotted.endswith(CARRIERS):
                 return host
             if not host.endswith(_LABEL_PROXIES):
                 return None

@@ -20,10 +20,10 @@ class Coded:
 
     @classmethod
     def of(cls, column: Any) -> "Coded":
-        if isinstance(column, pa.ChunkedArray):
-            column = column.combine_chunks()
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode(null_encoding="encode")
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
         return cls(column.dictionary, np.asarray(column.indices))
 
     @classmethod

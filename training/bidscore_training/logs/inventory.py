@@ -60,7 +60,8 @@ class InventoryCells:
         return Cell(pair, " and ".join(cell.shown for cell in (bundle, self._store_url) if cell))
 
     def _read_by(self, cell: Cell | None, key: Key | None) -> Cell | None:
-        return cell and replace(cell, type=replace(self._type, key=key))
+        kind = self._type if key is self._type.key else replace(self._type, key=key, only_lowered=None)
+        return cell and replace(cell, type=kind)
 
 
 @remembering

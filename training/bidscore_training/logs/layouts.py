@@ -107,7 +107,7 @@ def _bid_log(headings: Headings) -> Layout | None:
         parts = ", ".join(f"'{name}', try({sql(field(name))}::JSON)" for name in names)
         return f"json_object({parts})::VARCHAR"
 
-    logged = replace(INVENTORY, key=_logged_key)
+    logged = replace(INVENTORY, key=_logged_key, only_lowered=None)
     domain = Cell(inventory("site", "app", "dooh"), "app, site or dooh, as in serving", logged)
     site_beside_app = Cell(f"CASE WHEN {sql(field('app'))} IS NOT NULL THEN {inventory('site')} END", "", logged)
     chosen = headings.chosen("visitor")

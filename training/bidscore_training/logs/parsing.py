@@ -115,7 +115,7 @@ def _keys(texts: Any, kind: ColumnType, key: Key) -> Any:
     needed = texts.is_valid()
     if kind.only_lowered:
         keys = pc.ascii_lower(texts)
-        needed = pc.invert(pc.match_substring_regex(texts, kind.only_lowered)).fill_null(False)
+        needed = pc.invert(kind.only_lowered(texts)).fill_null(False)
     else:
         keys = pa.nulls(len(texts), kind.arrow)
     parsed = pa.array(list(map(key, texts.filter(needed).to_numpy(zero_copy_only=False))), kind.arrow)

@@ -12,8 +12,9 @@ from bidscore.features.context import country_number, device_number, utc_offset
 from bidscore.features.fields import FIELDS, Field
 from bidscore.features.inventory import app_key, text_key
 from bidscore.features.pages import LONGEST_PAGE, page_key
-from bidscore.features.values import MAX_ID_LENGTH, identifier
+from bidscore.features.values import identifier
 from bidscore_training.logs.placeholders import NO_INVENTORY, NO_USER
+from bidscore_training.logs.shortcuts import plain_hosts, plain_ids
 
 Key = Callable[[str], Any]
 
@@ -25,7 +26,6 @@ _BLANKS = (*_NULLS, "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "None", "<NA>", "
 _NO_ID = (*_BLANKS, "NA", "00000000-0000-0000-0000-000000000000")
 _DASHES = ("--", "---", "\u2014")
 _CURRENCY = r"^([A-Z]{0,3}\p{Sc}|[A-Z]{3})[\s\p{Zs}]*|[\s\p{Zs}]*(\p{Sc}|[A-Z]{3})$"
-_PLAIN_ID = rf"^[\w:/ -]{{1,{MAX_ID_LENGTH}}}$"
 _ROUNDED_ID = re.compile(r"\d[.,]?\d*E\+\d+")
 # DV360 writes "Puzzle - Android (com.acme.puzzle)", and Google Ads "mobileapp::2-com.acme.puzzle".
 _REPORTED_APP = re.compile(
@@ -43,7 +43,7 @@ class ColumnType:
         expected: What a value looks like, for messages.
         sql: Turns the text at {0} into a value, or NULL. The macros are in values.sql.
         key: Then turns each distinct value into another.
-        only_lowered: A pattern of texts whose key is the text in lower case, which Arrow finds much faster.
+        only_lowered: Finds the texts whose key is their lower case, so that `key` need not see them.
         blanks: Texts that stand for an empty cell.
         placeholders: A pattern of more such texts.
         decoration: A pattern of what to take off a text, such as a currency sign.
@@ -56,7 +56,7 @@ class ColumnType:
     expected: str
     sql: str = "{0}"
     key: Key | None = None
-    only_lowered: str | None = None
+    only_lowered: Callable[[Any], Any] | None = None
     blanks: tuple[str, ...] = _NULLS
     placeholders: str | None = None
     decoration: str | None = None
@@ -128,9 +128,11 @@ FLAG_AS_COUNT = ColumnType(pa.float64(), FLAG.expected, "as_flag(lower({0}))::DO
 PRICE = replace(
     WEIGHT, expected="a price per thousand", blanks=COUNT.blanks, decoration=_CURRENCY, limits=(0, 1e9), context=True
 )
-INVENTORY = ColumnType(pa.string(), "a domain, URL or app bundle", key=remembering(text_key), blanks=TIME.blanks)
+INVENTORY = ColumnType(
+    pa.string(), "a domain, URL or app bundle", key=remembering(text_key), only_lowered=plain_hosts, blanks=TIME.blanks
+)
 REPORTED_INVENTORY = replace(INVENTORY, key=remembering(_reported_key), placeholders=NO_INVENTORY, context=True)
-SITE_NAME = replace(REPORTED_INVENTORY, key=_site_name)
+SITE_NAME = replace(REPORTED_INVENTORY, key=_site_name, only_lowered=None)
 CAMPAIGN = ColumnType(pa.string(), "a name without commas or control characters", key=remembering(_campaign_name))
 PAGE = ColumnType(pa.string(), f"a page of at most {LONGEST_PAGE} characters", key=remembering(_page))
 EVENT = ColumnType(pa.string(), "a name", key=remembering(event_key))
@@ -170,7 +172,7 @@ def field_columns(fields: Iterable[Field]) -> tuple[Column, ...]:
         else:
             parse = partial(_field_value, field.parse)
             kind = ColumnType(pa.string(), field.expected, key=parse, blanks=(*_BLANKS, *_DASHES), context=True)
-            kind = replace(kind, only_lowered=_PLAIN_ID if field.parse is identifier else None)
+            kind = replace(kind, only_lowered=plain_ids if field.parse is identifier else None)
         columns.append(Column(field.name, kind, field.headings, required=False))
     return tuple(columns)
 
