@@ -99,7 +99,10 @@ class BidQueue:
                     raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
                 imps = model.imps(request, parse_query(query))
                 # A key is its own key, so a domain that is found as it was sent needs no normalising.
-                request_id, key = request.id, (site.domain if site else None, "site.domain", imps, query)
+                request_id, key = (
+                    request.id,
+                    (site.domain if site and not request.app else None, "site.domain", imps, query),
+                )
                 outcome = cached(key) or cached(key := (*request_inventory(request), imps, query))
                 if outcome:
                     hits += 1
