@@ -36,18 +36,18 @@ loadtest: install
 	$(BIN)/python -m loadtest.run_locust
 
 bench-serve: install
-	$(BIN)/python -m loadtest.bench_serve
+	$(BIN)/python -m benchmarks.bench_serve
 
 bench-train: install
-	$(BIN)/python -m loadtest.bench_train $(DATA)/communities
+	$(BIN)/python -m benchmarks.bench_train $(DATA)/communities
 
 bench-campaigns: install
-	$(BIN)/python -m loadtest.bench_campaigns $(DATA)/communities
+	$(BIN)/python -m benchmarks.bench_campaigns $(DATA)/communities
 
 bench-scale: install
-	$(BIN)/python -m loadtest.bench_scale visits
-	$(BIN)/python -m loadtest.bench_scale campaigns
-	$(BIN)/python -m loadtest.bench_scale reading
+	$(BIN)/python -m benchmarks.bench_scale visits
+	$(BIN)/python -m benchmarks.bench_scale campaigns
+	$(BIN)/python -m benchmarks.bench_scale reading
 
 bench-clickgraph: install
-	$(BIN)/python -m loadtest.bench_clickgraph $(DATA)/merch_store/events_train.csv.gz $(DATA)/merch_store/events_test.csv.gz
+	$(BIN)/python -m benchmarks.bench_clickgraph $(DATA)/merch_store/events_train.csv.gz $(DATA)/merch_store/events_test.csv.gz

@@ -1,1 +1,1 @@
-"""Load tests and benchmarks. Run each from the repository root, as `python -m loadtest.NAME`."""
+"""The locust load test."""

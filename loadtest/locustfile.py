@@ -13,9 +13,9 @@ from typing import Any
 from locust import FastHttpUser, events, task
 from locust.exception import StopUser
 
+from benchmarks.traffic import Zipf, bid_request, encode, session_request
 from bidscore.server.settings import load_settings
 from loadtest.budgets import RouteResult, miss_reason
-from loadtest.traffic import Zipf, bid_request, encode, session_request
 
 _MAX_REQUESTS = int(os.environ.get("LOADTEST_REQUESTS") or 0)
 _JSON = {"content-type": "application/json"}

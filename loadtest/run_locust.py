@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from loadtest.harness import bidscore, started
-from loadtest.paper_model import DOMAINS, paper_store
+from benchmarks.harness import bidscore, started
+from benchmarks.paper_model import DOMAINS, paper_store
 
 
 def main() -> int:

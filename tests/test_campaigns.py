@@ -3,7 +3,7 @@ import pytest
 
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
-from bidscore_training.campaigns import export, labelling
+from bidscore_training.campaigns import tables
 from bidscore_training.campaigns.labelling import label_visits
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.logs.workspace import workspace
@@ -31,7 +31,7 @@ def score(model, key, campaign):
 
 def test_new_visitors_are_ranked_well_and_not_too_well(trained, tmp_path, capsys):
     web = Web.make(SCALES["small"].domains, 12, np.random.default_rng(0))
-    for name, table in zip(("visits", "conversions"), web.browse(0, 3000, np.random.default_rng(9)), strict=True):
+    for name, table in zip(("visits", "conversions"), web.browse(1, 3000, np.random.default_rng(9)), strict=True):
         write_csv(tmp_path / name, ",".join(table.column_names), zip(*table.to_pydict().values(), strict=True))
     with workspace() as space:
         found = list(label_visits(space, [tmp_path / "visits"], [tmp_path / "conversions"], "7d"))
@@ -127,7 +127,8 @@ def test_sparse_and_dense_rows_hold_the_same_weights(store, tmp_path, monkeypatc
     path = write_csv(tmp_path / "a.csv", HEADER, rows("new"))
     keys, found = [*RATES, *Checkpoint(store).snapshot()[1]], []
     for share in (0, 2):
-        monkeypatch.setattr(export, "_DENSE_FROM", share)
+        monkeypatch.setattr(tables, "_DENSE_SHARE", share)
+        monkeypatch.setattr(tables, "_MIN_DENSE_WEIGHTS", 0)
         found.append(train(store, path).probabilities(keys))
     np.testing.assert_array_equal(*found)
 
@@ -140,59 +141,12 @@ def test_a_small_campaign_is_skipped_and_the_others_publish(store, tmp_path, cap
 
 
 def test_an_export_that_disagrees_with_the_trainer_is_not_published(store, tmp_path, monkeypatch, capsys):
-    entries, before = export._entries, store.version_names()
-    monkeypatch.setattr(export, "_entries", lambda *given: (entries(*given)[0], entries(*given)[1] + 0.1))
+    entries, before = tables._entries, store.version_names()
+
+    def shifted(*given):
+        return entries(*given)._replace(weights=entries(*given).weights + 0.1)
+
+    monkeypatch.setattr(tables, "_entries", shifted)
     path = write_csv(tmp_path / "a.csv", HEADER, rows("new"))
     assert "disagree" in refusal(capsys, "train", "campaigns", "--examples", path, "--artifacts", store.root)
     assert store.version_names() == before
-
-
-def labelled(tmp_path, visits, conversions, exclude=()):
-    day = 86_400
-    paths = [
-        write_csv(tmp_path / name, f"visitor,timestamp,{name}", [(who, when * day, what) for who, when, what in table])
-        for name, table in (("domain", visits), ("campaign", conversions))
-    ]
-    with workspace() as space:
-        return {counts.campaign: counts for counts in label_visits(space, paths[:1], paths[1:], "7d", exclude)}
-
-
-def test_a_visit_is_positive_only_before_a_conversion_within_a_closed_window(tmp_path):
-    visits = [("a", 1, "early.example"), ("a", 3, "edge.example"), ("a", 9, "twice.example"), ("a", 9, "twice.example")]
-    visits += [
-        ("a", 12, "after.example"),
-        ("b", 9, "other.example"),
-        ("b", 14, "open.example"),
-        ("b", 20, "open.example"),
-    ]
-    visits += [("a", 9, "shop.brand.example")]
-    found = labelled(tmp_path, visits, [("a", 10, "x"), ("a", 11, "x"), ("a", 10, "y")], ["x=brand.example"])
-    x = found["x"]
-    assert dict(zip(x.keys, zip(x.positives, x.negatives, x.converters, strict=True), strict=True)) == {
-        "after.example": (0, 1, 0),
-        "early.example": (0, 1, 0),
-        "edge.example": (1, 0, 1),
-        "other.example": (0, 1, 0),
-        "twice.example": (2, 0, 1),
-    }
-    assert "shop.brand.example" in found["y"].keys
-
-
-def test_negatives_are_sampled_to_sixty_for_each_positive_at_the_true_base_rate(tmp_path):
-    visits = [(at, 1, f"d{at % 50}.example") for at in range(20_000)]
-    counts = labelled(tmp_path, visits, [(at, 2, "x") for at in range(20)] + [("late", 30, "x")])["x"]
-    assert counts.negatives.sum() == pytest.approx(1200, rel=0.1)
-    assert counts.base_rate == pytest.approx(0.001)
-
-
-def test_large_campaigns_are_capped_and_labelled_a_few_at_a_time(tmp_path, monkeypatch):
-    visits = [(at, 1, f"d{at % 50}.example") for at in range(20_000)]
-    conversions = [(at, 2, "xyz"[at % 3]) for at in range(300)] + [("late", 30, "x")]
-    monkeypatch.setattr(labelling, "MOST_NEGATIVES", 1000)
-    together = labelled(tmp_path, visits, conversions)
-    monkeypatch.setattr(labelling, "_EXAMPLES_AT_ONCE", 1000)
-    apart = labelled(tmp_path, visits, conversions)
-    assert list(apart) == ["x", "y", "z"]
-    for name, counts in apart.items():
-        assert counts.cells.tolist() == together[name].cells.tolist()
-        assert (counts.negatives.sum(), counts.base_rate) == (pytest.approx(1000, rel=0.1), pytest.approx(0.005))

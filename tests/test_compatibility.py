@@ -79,12 +79,26 @@ def test_a_released_checkpoint_resumes_and_its_campaigns_are_refitted(released, 
     assert_recorded_answers(released)
 
 
-def test_a_released_store_is_retrained_on_its_own_logs(released, capsys):
-    logs = ("--visits", RELEASE / "visits.csv.gz", "--conversions", RELEASE / "conversions.csv.gz")
+def test_a_released_store_is_retrained_on_new_logs(released, world, capsys):
+    logs = ("--visits", world / "visits.csv", "--conversions", world / "conversions.csv")
     succeed("models", "rollback", "--artifacts", released.root)
     result = run_json(capsys, "train", "campaigns", *logs, "--artifacts", released.root)
     assert (result["published"], result["held"]) == (True, {})
     assert lifts(released, ["tyres"])[1] > 2
+    assert {each["verdict"] for each in result["campaigns"]} <= {"good", "weak"}
+
+
+def test_released_campaigns_are_unproven_until_they_are_validated_again(released, tmp_path, capsys):
+    assert {each.verdict for each in Scorer(released.root).campaigns().campaigns} == {"unproven"}
+    rows = [("new", "a.example", 1), ("new", "a.example", 0)] * 20
+    examples = write_csv(tmp_path / "a.csv", "campaign,domain,converted", rows)
+    result = run_json(capsys, "train", "campaigns", "--examples", examples, "--artifacts", released.root)
+    verdicts = {each["name"]: each["verdict"] for each in result["campaigns"]}
+    assert (verdicts["tyres"], verdicts["new"], "unproven" in verdicts.values()) == ("good", "no_signal", False)
+    succeed("models", "prune", "--artifacts", released.root)
+    succeed("models", "rollback", "--artifacts", released.root)
+    succeed("models", "remove", "--campaign", "boats", "--artifacts", released.root)
+    assert {each.verdict for each in Scorer(released.root).campaigns().campaigns} == {"unproven"}
 
 
 def test_removing_a_released_campaign_leaves_the_others_scores(released):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from bidscore.features.context import Context, request_context
+from bidscore.features.context import EVERY_FIELD
 from bidscore.features.request import parse_request
 from bidscore.server.app import build_app
 from bidscore.server.metrics import Metrics
@@ -70,15 +70,22 @@ def score(http, campaign, at=MORNING, devicetype=None, context="on", **geo):
 @pytest.mark.parametrize(
     ("device", "expected"),
     [
-        ({"devicetype": "4", "geo": {"country": "deu", "utcoffset": -60}}, Context(1, 168, 83, 4)),
-        ({"devicetype": 4.0, "geo": {"country": "DE", "utcoffset": "0"}}, Context(1, 1, 83, 4)),
-        ({"devicetype": 500, "geo": {"country": "??", "utcoffset": -5}}, Context(1, 0, 0, 0)),
-        ({"devicetype": [], "geo": {"country": "\ud7ff", "utcoffset": 1e300}}, Context(1, 0, 0, 0)),
-        ("phone", Context(1, 0, 0, 0)),
+        (
+            {"devicetype": "4", "geo": {"country": "deu", "utcoffset": -60}},
+            {"local_hour": "168", "country": "DE", "device_type": "4"},
+        ),
+        (
+            {"devicetype": 4.0, "geo": {"country": "DE", "utcoffset": "0"}},
+            {"local_hour": "1", "country": "DE", "device_type": "4"},
+        ),
+        ({"devicetype": 500, "geo": {"country": "??", "utcoffset": -5}}, {}),
+        ({"devicetype": [], "geo": {"country": "\ud7ff", "utcoffset": 1e300}}, {}),
+        ("phone", {}),
     ],
 )
 def test_context_is_coerced_or_counts_as_absent(device, expected):
-    assert request_context(parse_request(json.dumps(bid(device=device)).encode()), MONDAY + 59) == expected
+    request = parse_request(json.dumps(bid(device=device)).encode())
+    assert dict(EVERY_FIELD.from_request(request, request.imp[0], MONDAY + 59)) == {"hour": "1", **expected}
 
 
 def test_only_context_that_validates_is_used(contextual):
@@ -119,7 +126,7 @@ def test_percentiles_rank_among_scores_of_the_same_kind(http):
     assert found == pytest.approx([75, 50], abs=1)
 
 
-def test_the_cache_follows_the_clock_and_ignores_unused_context(http, monkeypatch):
+def test_the_cache_follows_the_clock(http, monkeypatch):
     def ask(now, country):
         monkeypatch.setattr("bidscore.scoring.model.time.time", lambda: now)
         request = bid(device={"geo": {"country": country}})
@@ -127,7 +134,7 @@ def test_the_cache_follows_the_clock_and_ignores_unused_context(http, monkeypatc
 
     assert ask(EVENING, "FRA") > 3 * ask(MORNING, "FRA")
     hits = metric(http, "bidscore_cache_total", result="hit")
-    ask(MORNING + 60, "ESP")
+    ask(MORNING + 60, "FRA")
     assert metric(http, "bidscore_cache_total", result="hit") == hits + 1
 
 

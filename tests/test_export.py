@@ -70,7 +70,7 @@ def test_csv_has_the_servers_numbers_for_every_named_domain(export, served, trai
 
 def test_a_trade_desk_list_keeps_the_ten_thousand_lines_that_matter_most(export, served, tmp_path):
     many = [f"engine{at}.example" for at in range(12_000)] + ["motordaily.example", "a.motordaily.example"] * 9
-    (tmp_path / "domains").write_text("\n".join([*many, "app:com.acme.game", "not a domain"]))
+    (tmp_path / "domains").write_text("\n".join([*many, "not a domain"]))
     said = export("ttd", "--domains", tmp_path / "domains", "--owner", "abc123")
     document = json.loads(said.out)
     lines = {line["DomainFragment"]: line["BidAdjustment"] for line in document.pop("BidLines")}
@@ -83,7 +83,7 @@ def test_a_trade_desk_list_keeps_the_ten_thousand_lines_that_matter_most(export,
         "BidListOwner": "AdGroup",
         "BidListOwnerId": "abc123",
     }
-    for remark in ("Left out 2,002 domains", "Left out 1 apps", "Left out 1 entries", "1 are subdomains"):
+    for remark in ("Left out 2,002 domains", "Left out 1 entries", "1 are subdomains"):
         assert remark in said.err
 
 

@@ -1,59 +1,70 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from bidscore_training import metrics
-from bidscore_training.campaigns.logistic import Problem, Tallies, cross_validate
+from bidscore_training.campaigns.effects import Effects, Factor
+from bidscore_training.campaigns.logistic import Problem, cross_validate
 
 
 def made_up(domains=150, signal=1.0, spread=0.8):
+    """Features, and each domain's positives and negatives in five folds."""
     random = np.random.default_rng(0)
     x = random.normal(0, 0.4, (domains, 6)).astype(np.float32)
-    total = random.integers(1, 40, domains)
+    total = random.integers(0, 9, (domains, 5))
     logits = -2.5 + signal * x @ random.normal(size=6) + random.normal(0, spread, domains)
-    positive = random.binomial(total, expit(logits)).astype(float)
-    return x, Tallies(positive, total - positive, np.ones(domains), np.ones(domains))
+    positive = random.binomial(total, expit(logits)[:, None]).astype(float)
+    return x, positive, total - positive
 
 
-def test_the_fit_is_the_one_that_scikit_learn_finds():
-    x, tallies = made_up()
-    fit, _ = cross_validate(x, tallies)
-    design = np.hstack([x / np.sqrt(fit.dense_penalty), np.eye(len(x)) / np.sqrt(fit.sparse_penalty)])
-    labels, weights = np.repeat([1, 0], len(x)), np.append(tallies.positive, tallies.negative)
+def peer_logits(x, positive, negative, penalties):
+    design = np.hstack([x / np.sqrt(penalties.features), np.eye(len(x)) / np.sqrt(penalties.own)])
+    labels, weights = np.repeat([1, 0], len(x)), np.append(positive.sum(axis=1), negative.sum(axis=1))
     peer = LogisticRegression(tol=1e-10, max_iter=5000).fit(np.vstack([design, design]), labels, weights)
-    np.testing.assert_allclose(fit.intercept + x @ fit.dense + fit.sparse, peer.decision_function(design), atol=2e-3)
+    return peer.decision_function(design)
 
 
-def test_held_out_logits_are_those_of_refitting_without_the_example():
-    x, tallies = made_up()
-    fit, held_out = cross_validate(x, tallies)
-    for at in np.flatnonzero(tallies.positive)[:20]:
-        fewer = tallies.positive - (np.arange(len(x)) == at)
-        refit, *_ = Problem(x, replace(tallies, positive=fewer)).solve(fit, 1e-6)
-        exact = refit.intercept + x[at] @ refit.dense + refit.sparse[at]
-        assert held_out.positive[at] == pytest.approx(exact, abs=0.04)
-        assert fit.intercept + x[at] @ fit.dense + fit.sparse[at] > exact + 0.04
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_fit_and_each_folds_are_those_that_scikit_learn_finds(form):
+    x, positive, negative = made_up()
+    problem = Problem(form(x))
+    validated = cross_validate(problem, positive, negative)
+    intercept, weights = problem.intercept_and_weights(validated.fit)
+    fitted = intercept + x @ weights + validated.fit.own[:, 0]
+    np.testing.assert_allclose(fitted, peer_logits(x, positive, negative, validated.penalties), atol=5e-3)
+    for fold in range(5):
+        others = (np.delete(each, fold, axis=1) for each in (positive, negative))
+        np.testing.assert_allclose(validated.held_out[:, fold], peer_logits(x, *others, validated.penalties), atol=0.08)
 
 
 def test_noise_is_penalised_and_does_not_validate():
-    x, tallies = made_up(600, signal=0, spread=0)
-    noise, held_out = cross_validate(x, tallies)
-    real, _ = cross_validate(*made_up(600))
-    assert noise.dense_penalty > 10 * real.dense_penalty
-    assert noise.sparse_penalty > 4 * real.sparse_penalty
-    scores, none = np.append(held_out.positive, held_out.negative), np.zeros(600)
-    assert 0.42 < metrics.auc(scores, np.append(tallies.positive, none), np.append(none, tallies.negative)) < 0.54
+    x, positive, negative = made_up(600, signal=0, spread=0)
+    noise = cross_validate(Problem(x), positive, negative)
+    real = cross_validate(Problem(x), *made_up(600)[1:])
+    assert noise.penalties.features > 10 * real.penalties.features
+    assert noise.penalties.own > 4 * real.penalties.own
+    assert 0.45 < metrics.auc(noise.held_out.ravel(), positive.ravel(), negative.ravel()) < 0.54
 
 
 def test_a_perfect_split_of_large_counts_converges():
-    tallies = Tallies(np.array([1e6, 0]), np.array([0, 1e7]), np.ones(2), np.ones(2))
-    x = np.array([[1.0], [-1.0]], np.float32)
-    fit, _ = cross_validate(x, tallies)
-    np.testing.assert_allclose(expit(fit.intercept + x @ fit.dense + fit.sparse), [1, 0], atol=1e-4)
+    positive, negative = np.outer([2e5, 0], np.ones(5)), np.outer([0, 2e6], np.ones(5))
+    validated = cross_validate(Problem(np.array([[1.0], [-1.0]], np.float32)), positive, negative)
+    np.testing.assert_allclose(expit(validated.fit.logits[:, 0]), [1, 0], atol=1e-4)
+
+
+def test_each_field_learns_how_large_its_weights_are():
+    random = np.random.default_rng(0)
+    strong, idle = random.integers(1, 301, (2, 60_000)).astype(np.int32)
+    effect = np.append(0, random.normal(0, 0.7, 300))
+    positive = (random.random(len(strong)) < expit(effect[strong] - 1.5)).astype(float)
+    start = Effects(np.zeros(len(strong), np.int32), positive, 1 - positive, np.zeros(len(strong)))
+    strong_factor, idle_factor = start.with_factors([Factor(strong, 301), Factor(idle, 301)]).factors
+    assert strong_factor.variance == pytest.approx(0.49, rel=0.2)
+    assert idle_factor.variance < 0.01
+    assert np.corrcoef(strong_factor.weights, effect)[0, 1] > 0.95
 
 
 def test_metrics_agree_with_scikit_learn_on_ties_and_weights():

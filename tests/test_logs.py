@@ -125,7 +125,7 @@ def test_the_clean_files_hold_what_was_written(expected):
     for kind, table in CLEAN.items():
         for name in table.keys() - {"visitor", "country"}:
             assert [row[name] for row in expected[kind]] == (MICROS if name == "timestamp" else table[name])
-    assert [row["country"] for row in expected["visits"]] == [339, 83]
+    assert [row["country"] for row in expected["visits"]] == ["NA", "DE"]
     # Ledgers of visits depend on these hashes.
     assert [(row["visitor"], row["mark"]) for row in expected["visits"]] == [
         (2055591597519411089, 482319485),
@@ -317,5 +317,5 @@ def test_a_bid_log_gives_the_keys_and_context_of_serving(wrap, tmp_path, capsys)
     (tmp_path / "a").write_text("".join(json.dumps(wrap(each) | {"timestamp": 1735725600}) + "\n" for each in requests))
     found = read(tmp_path / "a")
     assert [row["domain"] for row in found] == [case["key"] for case in cases if case["key"]]
-    assert {(row["country"], row["device_type"], row["utc_offset"]) for row in found} == {(83, 4, 60)}
+    assert {(row["country"], row["device_type"], row["utc_offset"]) for row in found} == {("DE", "4", 60)}
     assert "Set aside 9 in" in capsys.readouterr().err

@@ -56,9 +56,9 @@ def test_swaps_under_load_fail_no_request_and_mix_no_versions(store, versions, t
 def test_a_damaged_version_is_refused_while_the_old_one_serves_and_loads_once_whole(store, versions, tmp_path):
     old, new = versions
     with serving(store.root, tmp_path) as server:
-        with damage(store.folder(store.manifest(new).bids.heads) / "weights.npy"):
+        with damage(store.folder(store.manifest(new).bids.heads) / "weights.bin"):
             store.point_at([old, new])
-            assert "weights.npy" in wait_for(lambda: server.events("model refused"))[0]["cause"]
+            assert "weights.bin" in wait_for(lambda: server.events("model refused"))[0]["cause"]
             assert server.client.post("/v1/score", json=bid()).json()["model"] == old
             assert metric(server.client, "bidscore_reloads_total", result="refused") >= 1
             (tmp_path / "second").mkdir()

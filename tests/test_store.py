@@ -8,8 +8,11 @@ from msgspec.structs import replace
 
 from bidscore.errors import StoreError
 from bidscore.scoring.model import Model
+from bidscore.store import upkeep
+from bidscore.store.formats import Format
 from bidscore.store.manifest import Probe
 from bidscore.store.versions import Store
+from bidscore_training.campaigns import train
 from bidscore_training.campaigns.examples import read_examples
 from bidscore_training.campaigns.train import Options, train_campaigns
 from bidscore_training.logs.workspace import workspace
@@ -50,6 +53,39 @@ def test_a_newer_format_asks_for_an_upgrade(store, capsys):
     assert "upgrade bidscore" in refusal(capsys, "models", "promote", version, "--artifacts", store.root)
 
 
+@pytest.mark.parametrize("kind", ["HEADS", "MANIFEST", "COUNTS", "FIT"])
+def test_each_kind_of_file_has_a_format_number_of_its_own(store, tmp_path, capsys, monkeypatch, kind):
+    with monkeypatch.context() as later_release:
+        later_release.setattr(Format, "number", property(lambda own: own.value[1] + (own.name == kind)))
+        succeed("train", "campaigns", "--examples", examples(tmp_path, "new"), "--artifacts", store.root)
+    said = refusal(capsys, "models", "remove", "--campaign", "tyres", "--artifacts", store.root)
+    assert f"has {kind.lower()} format 3, and this release reads up to 2: upgrade bidscore" in said
+
+
+def test_a_removed_campaign_that_comes_back_is_named(store, tmp_path, capsys):
+    command = ("train", "campaigns", "--examples", examples(tmp_path, "new"), "--artifacts", store.root)
+    succeed(*command)
+    models(store, "remove", "--campaign", "new")
+    assert "brings it back" in capsys.readouterr().err
+    succeed(*command)
+    assert "new had been removed, and is back" in capsys.readouterr().err
+    assert run_json(capsys, *command)["returned"] == []
+
+
+def test_a_rollback_during_training_is_not_lost(store, tmp_path, monkeypatch):
+    succeed("train", "campaigns", "--examples", examples(tmp_path, "bad"), "--artifacts", store.root)
+    export, rolled_back = train.export_bids, []
+
+    def export_after_a_rollback(*given):
+        if not rolled_back:
+            rolled_back.append(upkeep.rollback(store, None, lambda *_: None))
+        return export(*given)
+
+    monkeypatch.setattr(train, "export_bids", export_after_a_rollback)
+    succeed("train", "campaigns", "--examples", examples(tmp_path, "new"), "--artifacts", store.root)
+    assert {"bad", "new", "tyres"} & set(Model.open(store).bids.names) == {"new", "tyres"}
+
+
 def test_promoting_mends_a_damaged_pointer(store):
     version = store.current()
     (store.root / "current.json").write_text("{")
@@ -77,7 +113,7 @@ def test_unpublished_promote_and_rollback(store, tmp_path, capsys):
         models(store, *command)
         assert store.current() == expected
     assert "no earlier version" in refusal(capsys, "models", "rollback", "--artifacts", store.root)
-    with damage(store.folder(store.manifest(third).bids.heads) / "weights.npy"):
+    with damage(store.folder(store.manifest(third).bids.heads) / "weights.bin"):
         assert "damaged" in refusal(capsys, "models", "promote", third, "--artifacts", store.root)
     assert store.current() == first
 

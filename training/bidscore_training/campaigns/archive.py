@@ -94,7 +94,10 @@ def _decode_array(shape: type, stored: dict[str, Any]) -> Any:
     if "columns" not in stored:
         return np.frombuffer(stored["data"], stored["type"]).reshape(stored["shape"])
     columns = {name: _decode_array(shape, column) for name, column in stored["columns"].items()}
-    return np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    records = np.empty(len(next(iter(columns.values()))), [(name, each.dtype) for name, each in columns.items()])
+    for name, column in columns.items():
+        records[name] = column
+    return records
 
 
 def _content_name(content: bytes) -> str:

@@ -16,7 +16,7 @@ from bidscore.scoring import heads_v1
 from bidscore.store.formats import Format, decode_versioned
 from bidscore_training.campaigns import groups
 from bidscore_training.campaigns.context import HOURS, hour_weights
-from bidscore_training.campaigns.counts import TALLIES, Counts, new_cells
+from bidscore_training.campaigns.counts import TALLIES, Counts, Grouping, new_cells
 from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, TermWeights, Weights
 from bidscore_training.campaigns.key_features import NameWeights
 
@@ -63,7 +63,7 @@ def decode_counts(content: bytes, what: str) -> Counts:
         cells[name] = old[name]
     cells["group"] = old["fold"]
     converters = np.frombuffer(zlib.decompress(stored.converters), "<f8")
-    grouping = "people" if stored.people else "periods"
+    grouping: Grouping = "people" if stored.people else "periods"
     counts = Counts(
         stored.campaign,
         stored.keys,

@@ -86,7 +86,7 @@ class Effects:
 def _newton_step(
     level: Ints, weights: Floats, penalty: float, odds: Floats, positive: Floats, total: Floats
 ) -> tuple[float, float]:
-    """Move `weights`, and `odds` with them. Returns the gain, and how many levels the data measure and not the prior."""
+    """Move `weights`, and `odds` with them. Returns the gain, and how many levels the data have measured."""
     sums = np.zeros((len(weights), 2))
     for cell in range(len(level)):
         miss = 1 / (1 + odds[cell])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, cast
 
 from threadpoolctl import threadpool_limits
@@ -157,7 +158,7 @@ class Fitter:
         else:
             return
         shared_file = self._archive.add_fit(shared.shared) if self._keeps_fits else None
-        for fitted in threads.map(lambda each: self._keep(*each, shared, shared_file), own):
+        for fitted in threads.map(partial(self._keep, shared=shared, shared_file=shared_file), *zip(*own, strict=True)):
             fits.add(fitted.campaign.summary.name, fitted)
 
     def _keep(

@@ -35,7 +35,8 @@ _POSITIVES = """SELECT DISTINCT c.campaign, v.* FROM visits AS v JOIN conversion
         AND v.timestamp BETWEEN p.earliest AND p.latest"""
 _CONVERTING = "SELECT DISTINCT campaign, visitor FROM positives"
 _VISITS_IN_PERIODS = """SELECT earliest, latest, count(*) AS n FROM visits
-    JOIN (SELECT DISTINCT earliest, latest FROM periods) AS once ON timestamp BETWEEN earliest AND latest GROUP BY 1, 2"""
+    JOIN (SELECT DISTINCT earliest, latest FROM periods) AS once
+        ON timestamp BETWEEN earliest AND latest GROUP BY 1, 2"""
 _EXCLUDED_VISITS = """SELECT campaign, count(*) AS n FROM visits JOIN excluded USING (domain)
     JOIN periods USING (campaign) WHERE timestamp BETWEEN earliest AND latest GROUP BY 1"""
 _CONVERTERS = """SELECT campaign, domain, count(*) AS converters FROM (

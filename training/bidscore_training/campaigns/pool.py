@@ -28,7 +28,7 @@ class Levels(NamedTuple):
 
     term: Term
     of_cell: Ints
-    count: int
+    size: int
     features: Ints
     level_of_feature: Ints | None = None  # None when each feature is a level
 
@@ -36,7 +36,7 @@ class Levels(NamedTuple):
         """The features of these levels, with their weights."""
         if self.level_of_feature is None:
             return TermWeights(self.term, self.features[levels - 1], weights)
-        by_level = np.zeros(self.count + 1)
+        by_level = np.zeros(self.size + 1)
         by_level[levels] = weights
         return TermWeights(self.term, self.features, by_level[self.level_of_feature])
 
@@ -104,15 +104,15 @@ class Pool:
         inventory = self.key_features.inventory[self.numbers]
         levels = []
         for each in (each for each in self.field_levels if each.term in crossed):
-            of_cell, pairs = _number((key * (each.count + 1) + each.of_cell) * (each.of_cell > 0))
-            keys, values = np.divmod(pairs, each.count + 1)
+            of_cell, pairs = _number((key * (each.size + 1) + each.of_cell) * (each.of_cell > 0))
+            keys, values = np.divmod(pairs, each.size + 1)
             pair_features = cross(inventory[keys], each.features[values - 1])
             levels.append(Levels((INVENTORY, *each.term), of_cell, len(pairs), pair_features))
         return levels
 
     def pairs(self, levels: Levels) -> Pairs:
         if levels.term not in self._pairs:
-            size = levels.count + 1
+            size = levels.size + 1
             of_cell, codes = _number((self.campaign.astype(np.int64) * size + levels.of_cell) * (levels.of_cell > 0))
             campaign, level = np.divmod(codes, size)
             self._pairs[levels.term] = Pairs(of_cell, level, campaign.searchsorted(np.arange(len(self.members) + 1)))
@@ -123,7 +123,7 @@ class Pool:
         factors = []
         for levels in terms:
             pairs = self.pairs(levels)
-            factors += self.shared_and_own(levels.of_cell, levels.count, pairs.of_cell, len(pairs.level))
+            factors += self.shared_and_own(levels.of_cell, levels.size, pairs.of_cell, len(pairs.level))
         return factors
 
     def inventory_factors(self, listing: Ints) -> list[Factor]:

@@ -92,7 +92,7 @@ class PoolWeights:
     def shared(self) -> Shared:
         pool = self._model.pool
         terms = [
-            levels.term_weights(np.arange(1, levels.count + 1), split.shared)
+            levels.term_weights(np.arange(1, levels.size + 1), split.shared)
             for levels, split in zip(self._terms, self._splits, strict=True)
         ]
         by_key = self._by_key(self._alone.shared, self._inventory.shared)
@@ -138,8 +138,8 @@ class PoolWeights:
 
     def _centred(self, levels: Levels, split: _Split) -> _Split:
         """Where nearly every row has one of a few values, a request that lacks the field should get their mean."""
-        traffic = np.bincount(levels.of_cell, self._model.pool.negative, levels.count + 1)
-        if levels.count > _MAX_CENTRED_LEVELS or traffic[1:].sum() < _MIN_CENTRED_COVERAGE * traffic.sum():
+        traffic = np.bincount(levels.of_cell, self._model.pool.negative, levels.size + 1)
+        if levels.size > _MAX_CENTRED_LEVELS or traffic[1:].sum() < _MIN_CENTRED_COVERAGE * traffic.sum():
             return split
         mean = np.log(np.average(np.exp(split.shared), weights=traffic[1:]))
         return split._replace(shared=split.shared - mean) if len(levels.term) == 1 else split

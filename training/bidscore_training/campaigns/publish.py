@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -56,8 +57,10 @@ def _probes(model: Model, first: Fitted, archive: Archive) -> list[Probe]:
     """The one key that is named is the busiest, which cannot point at a person."""
     counts = archive.counts(first.campaign.examples, first.campaign.summary.name)
     busiest = counts.keys[int(counts.negative_weight.argmax())]
-    inventory = {"app": {"bundle": busiest[4:]}} if busiest.startswith("app:") else {"site": {"domain": busiest}}
-    slot = {"imp": [{"id": "1", "banner": {"w": 300, "h": 250, "pos": 1}}], "device": {"devicetype": 2}}
-    variants = [inventory, inventory | slot, {"site": {"domain": "never-visited.example"}}, {}]
+    inventory: dict[str, Any] = (
+        {"app": {"bundle": busiest[4:]}} if busiest.startswith("app:") else {"site": {"domain": busiest}}
+    )
+    slot: dict[str, Any] = {"imp": [{"id": "1", "banner": {"w": 300, "h": 250, "pos": 1}}], "device": {"devicetype": 2}}
+    variants: list[dict[str, Any]] = [inventory, inventory | slot, {"site": {"domain": "never-visited.example"}}, {}]
     requests = [{"id": "probe", "imp": [{"id": "1"}], **variant} for variant in variants]
     return [Probe(request, model.probe_bid(request)) for request in requests]

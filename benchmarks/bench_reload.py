@@ -11,16 +11,16 @@ import httpx
 import msgspec
 from msgspec.structs import replace
 
+from benchmarks.arrivals import at_fixed_rate
+from benchmarks.harness import Running, bidscore, machine, started, take_client_core
+from benchmarks.paper_model import DOMAINS, paper_store, random_bids
+from benchmarks.traffic import Zipf, bid_request, encode
 from bidscore.answers import BidAnswer
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
 from bidscore.store import pruning, upkeep
 from bidscore.store.manifest import Bids
 from bidscore.store.versions import Store
-from loadtest.arrivals import at_fixed_rate
-from loadtest.harness import Running, bidscore, machine, started, take_client_core
-from loadtest.paper_model import DOMAINS, paper_store, random_bids
-from loadtest.traffic import Zipf, bid_request, encode
 
 _MOST_SECONDS_PER_SWAP = 6
 

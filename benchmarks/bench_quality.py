@@ -14,8 +14,8 @@ import numpy as np
 from cyclopts import App
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks.harness import bidscore, started
 from bidscore.features.pages import page_key
-from loadtest.harness import bidscore, started
 
 app = App(help=__doc__)
 

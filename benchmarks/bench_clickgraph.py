@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness import machine
+from benchmarks.session_baselines import Baselines
 from bidscore.arrays import Floats
 from bidscore.cli.options import cores
 from bidscore.scoring.model import Model
@@ -18,8 +20,6 @@ from bidscore_training.clickgraph.graph import build_map
 from bidscore_training.clickgraph.train import VALIDATION_SHARE, build_site
 from bidscore_training.clickgraph.views import Views, read_views
 from bidscore_training.logs.workspace import workspace
-from loadtest.harness import machine
-from loadtest.session_baselines import Baselines
 
 OURS, PAPER, PLAIN = "ClickGraph, ours", "ClickGraph, the paper's", "LSTM without graph"
 _RESAMPLES = 200

@@ -8,7 +8,7 @@ import argparse
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -17,17 +17,18 @@ import numpy as np
 from gensim.models import Word2Vec
 from threadpoolctl import threadpool_limits
 
+from benchmarks.campaign_models import held_out_quality
+from benchmarks.harness import machine, ratios, run_command, spread
 from bidscore.arrays import Floats
 from bidscore.store.manifest import Hashing
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.examples import read_examples
+from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.embeddings.fit import Options, Run
 from bidscore_training.embeddings.state import State
 from bidscore_training.embeddings.trails import Trails, make_trails
 from bidscore_training.logs.workspace import workspace
-from loadtest.campaign_models import held_out_quality
-from loadtest.harness import machine, ratios, run_command, spread
 
 Trainer = Callable[[], int]  # trains, and returns its number of directed pairs
 _PASSES = 6
@@ -117,12 +118,16 @@ def main() -> None:
         settings = {"window": 30, "sample": 1e-4, "min_count": 1, "workers": 2, "epochs": 5}
         words = Word2Vec(sentences, vector_size=128, sg=1, negative=5, **settings).wv
 
-        def of_gensim(keys: list[str]) -> Floats:
+        def of_gensim(keys: Sequence[str]) -> Floats:
             return np.array([words.get_vector(k, norm=True) if k in words else np.zeros(128) for k in keys], np.float32)
 
         print("\n| Vectors, under the same heads and without names | AUC | Lift at 1% |\n|---|---|---|")
         for name, vectors in (("bidscore", partial(snapshot.vectors, names=False)), ("gensim", of_gensim)):
-            found = np.mean([held_out_quality(a, b, vectors, "full") for a, b in zip(train, test, strict=True)], axis=0)
+            source = FeatureSource(snapshot.encoder(names=False), vectors=vectors)
+            features = KeyFeatures(source, (key for each in train + test for key in each.keys))
+            found = np.mean(
+                [held_out_quality(a, b, features, "full") for a, b in zip(train, test, strict=True)], axis=0
+            )
             print(f"| {name} | {found[0]:.3f} | {found[1]:.1f} |")
 
 

@@ -1,15 +1,23 @@
 """The campaign models that the benchmarks compare, each as a function from examples to the scores of other keys."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from bidscore.arrays import Floats, Ints
 from bidscore_training import metrics
+from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.head import HeadKind, fit_head
+from bidscore_training.campaigns.head import HeadKind
+from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
+from bidscore_training.campaigns.predict import PlacedHead
+from bidscore_training.embeddings.state import Snapshot
 
-Vectors = Callable[[list[str]], Floats]
+
+def features_of(snapshot: Snapshot, keys: Iterable[str], *, names: bool) -> KeyFeatures:
+    source = FeatureSource(snapshot.encoder(names=names), vectors=partial(snapshot.vectors, names=names))
+    return KeyFeatures(source, keys)
 
 
 def places(train: Counts, keys: list[str]) -> Ints:
@@ -18,10 +26,9 @@ def places(train: Counts, keys: list[str]) -> Ints:
     return np.array([number.get(key, -1) for key in keys])
 
 
-def head_scores(train: Counts, keys: list[str], vectors: Vectors, kind: HeadKind) -> Floats:
-    head = fit_head(train, vectors(train.keys), kind)
-    own = np.append(head.sparse, 0)[places(train, keys)] if len(head.sparse) else 0
-    return (vectors(keys) @ head.dense).astype(float) + own
+def head_scores(train: Counts, keys: list[str], features: KeyFeatures, kind: HeadKind) -> Floats:
+    placed = PlacedHead(fit_audience(train, features, kind).head, features.numbers(train.keys), features)
+    return placed.key_logits(features.numbers(keys))
 
 
 def smoothed_rate(train: Counts, keys: list[str]) -> Floats:
@@ -43,5 +50,5 @@ def quality(scores: Floats, positives: Floats, negatives: Floats) -> tuple[float
     return (np.nan, np.nan) if auc is None or lift is None else (auc, lift)
 
 
-def held_out_quality(train: Counts, test: Counts, vectors: Vectors, kind: HeadKind) -> tuple[float, float]:
-    return quality(head_scores(train, test.keys, vectors, kind), test.positives, test.negatives)
+def held_out_quality(train: Counts, test: Counts, features: KeyFeatures, kind: HeadKind) -> tuple[float, float]:
+    return quality(head_scores(train, test.keys, features, kind), test.positives, test.negatives)

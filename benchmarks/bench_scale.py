@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,14 +13,14 @@ from pyarrow import csv, parquet
 from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
 
+from benchmarks.campaign_models import places, quality
+from benchmarks.harness import WORK, machine, run_command, spread
+from benchmarks.market import Market
 from bidscore.arrays import Floats
 from bidscore.scoring.model import Model
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.evaluate import score_cells
-from loadtest.campaign_models import Vectors, places, quality
-from loadtest.harness import WORK, machine, run_command, spread
-from loadtest.market import Market
 
 app = App(help=__doc__)
 
@@ -108,7 +108,9 @@ def report(*, count: int = 1000, output: Path = WORK / "report.html") -> None:
         print(f"{seconds:.0f} s, {memory:.2f} GB, and a file of {output.stat().st_size / 1e6:.0f} MB")
 
 
-def _peer(train: Counts, test: Counts, vectors: Vectors, own_weights: bool) -> tuple[float, float]:
+def _peer(
+    train: Counts, test: Counts, vectors: Callable[[list[str]], Floats], own_weights: bool
+) -> tuple[float, float]:
     """Seconds to fit on both cores, and AUC. Five folds and ten strengths are its defaults; the range is narrowed."""
 
     def features(keys: list[str]) -> Floats:

@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.campaign_models import features_of, head_scores, places, quality, smoothed_rate
+from benchmarks.harness import machine, run_command
+from benchmarks.market import Market
 from bidscore.arrays import Floats
 from bidscore.cli.options import cores
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.examples import read_examples
+from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.logs.workspace import workspace
-from loadtest.campaign_models import Vectors, head_scores, places, quality, smoothed_rate
-from loadtest.harness import machine, run_command
-from loadtest.market import Market
 
 SIZES = (9_760, 24_400, 48_800, 97_600, 244_000, 488_000)
 MODELS = ("One-hot", "Smoothed rate", "The paper's", "Ours")
@@ -26,20 +27,14 @@ _OFTEN = {"0": 0, "1 to 9": 1, "10 to 99": 10, "100 or more": 100}
 _CAMPAIGNS, _VISITS, _TEST_SIZE = 40, 10_000_000, 244_000
 
 
-class Table:
-    """The vectors of a fixed set of keys, from a checkpoint trained for the purpose."""
-
-    def __init__(self, visits: Path, keys: Sequence[str], *flags: str, names: bool) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            run_command("train", "embeddings", visits, *flags, "--artifacts", folder)
-            self._vectors = Checkpoint(Store(Path(folder))).snapshot()[0].vectors(keys, names=names)
-        self._number = {key: at for at, key in enumerate(keys)}
-
-    def __call__(self, keys: list[str]) -> Floats:
-        return self._vectors[[self._number[key] for key in keys]]
+def trained_features(visits: Path, keys: Sequence[str], *flags: str, names: bool) -> KeyFeatures:
+    """The features of these keys, from a checkpoint trained for the purpose."""
+    with tempfile.TemporaryDirectory() as folder:
+        run_command("train", "embeddings", visits, *flags, "--artifacts", folder)
+        return features_of(Checkpoint(Store(Path(folder))).snapshot()[0], keys, names=names)
 
 
-def compare(train: Sequence[Counts], test: Sequence[Counts], paper: Vectors, ours: Vectors) -> Floats:
+def compare(train: Sequence[Counts], test: Sequence[Counts], paper: KeyFeatures, ours: KeyFeatures) -> Floats:
     """[campaign, model, all then each of _OFTEN, AUC and lift]."""
 
     def one(a: Counts, b: Counts) -> list[list[tuple[float, float]]]:
@@ -56,25 +51,6 @@ def compare(train: Sequence[Counts], test: Sequence[Counts], paper: Vectors, our
 
     with threadpool_limits(1), ThreadPoolExecutor(cores(None)) as pool:
         return np.array(list(pool.map(one, train, test)))
-
-
-def try_pooling(train: Sequence[Counts], test: Sequence[Counts], keys: list[str], ours: Vectors) -> None:
-    """One more feature: the mean of the other campaigns' scores of the domain."""
-    scores, number = (
-        np.array([head_scores(each, keys, ours, "full") for each in train]),
-        {k: n for n, k in enumerate(keys)},
-    )
-    found = []
-    for own, a, b in zip(scores, train, test, strict=True):
-        others = (scores.sum(axis=0) - own) / (len(train) - 1)
-        others = ((others - others.mean()) / others.std() / 4).astype(np.float32)
-
-        def pooled(some: list[str], others: Floats = others) -> Floats:
-            return np.column_stack([ours(some), others[[number[key] for key in some]]])
-
-        both = own[[number[key] for key in b.keys]], head_scores(a, b.keys, pooled, "full")
-        found.append([quality(each, b.positives, b.negatives) for each in both])
-    print("\nPooling moves AUC by {:+.4f} and lift by {:+.2f}".format(*np.diff(np.mean(found, axis=0), axis=0)[0]))
 
 
 def row(label: str, values: Floats, form: str) -> str:
@@ -105,18 +81,16 @@ def main() -> None:
         if data:
             train, test = (list(read_examples(space, [data / f"examples_{n}.csv.gz"])) for n in ("train", "test"))
             keys = sorted({key for each in train + test for key in each.keys})
-            paper = Table(data / "visits.csv.gz", keys, "--max-gap=none", "--pair-window=1", names=False)
-            ours = Table(data / "visits.csv.gz", keys, "--max-gap=none", names=True)
+            paper = trained_features(data / "visits.csv.gz", keys, "--max-gap=none", "--pair-window=1", names=False)
+            ours = trained_features(data / "visits.csv.gz", keys, "--max-gap=none", names=True)
             report("Communities", {SIZES[0]: compare(train, test, paper, ours)})
-            try_pooling(train, test, keys, ours)
         market = Market()
         visits = market.write_visits(space.folder / "market.parquet", _VISITS)
-        paper = Table(visits, market.domains, "--pair-window=1", names=False)
-        ours = Table(visits, market.domains, names=True)
+        paper = trained_features(visits, market.domains, "--pair-window=1", names=False)
+        ours = trained_features(visits, market.domains, names=True)
     test = [market.counts(number, _TEST_SIZE, later=True) for number in range(_CAMPAIGNS)]
     examples = {size: [market.counts(number, size) for number in range(_CAMPAIGNS)] for size in SIZES}
     report("Simulated", {size: compare(train, test, paper, ours) for size, train in examples.items()})
-    try_pooling(examples[SIZES[0]], test, market.domains, ours)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from bidscore.features.hosts import host_key
 from bidscore.features.request import parse_request
-from bidscore.scoring.model import Model
+from bidscore.scoring.model import ImpFeatures, Model, RequestFeatures
 from bidscore.scoring.query import Query
 from bidscore.store.versions import Store
 
@@ -34,7 +34,7 @@ class MosecScorer(mosec.Worker):
         return parse_request(data)
 
     def forward(self, data: Any) -> Any:
-        answers = self._model.answer([self._model.find(request, _QUERY) for request in data], _QUERY)
+        answers = self._model.answer([self._model.features(request, _QUERY) for request in data], _QUERY)
         for answer, request in zip(answers, data, strict=True):
             answer.id = str(request.id)
         return answers
@@ -57,7 +57,9 @@ def ordinary_route(store: Path) -> FastAPI:
 
     @app.post("/v1/score")
     async def score(request: BidIn) -> dict[str, Any]:
-        (answer,) = model.answer([(host_key(request.site.domain), "site.domain", None)], _QUERY)
+        (answer,) = model.answer(
+            [RequestFeatures(host_key(request.site.domain), "site.domain", (ImpFeatures("", ()),))], _QUERY
+        )
         return msgspec.to_builtins(answer) | {"id": request.id}
 
     return app

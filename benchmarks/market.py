@@ -13,7 +13,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from bidscore.arrays import Floats, Ints
-from bidscore_training.campaigns.counts import CELL, Counts
+from bidscore_training.campaigns.counts import Counts, new_cells
+from bidscore_training.campaigns.groups import group_without_people
 from bidscore_training.simulate.web import INTERESTS, Web
 
 _NICHES, _SESSION, _RATIO = 20, 6, 60
@@ -65,11 +66,12 @@ class Market:
     def counts(self, campaign: int, size: int, *, later: bool = False) -> Counts:
         positives, negatives = self._draw(campaign, size, later=later)
         used = np.flatnonzero(positives + negatives)
-        cells = np.zeros(len(used), CELL)
+        cells = new_cells(len(used))
         cells["key"] = np.arange(len(used))
         cells["positives"] = cells["positive_weight"] = positives[used]
         cells["negatives"] = cells["negative_weight"] = negatives[used]
-        return Counts(f"c{campaign:04}", [self.domains[at] for at in used.tolist()], cells, cells["positives"])
+        keys = [self.domains[at] for at in used.tolist()]
+        return group_without_people(Counts(f"c{campaign:04}", keys, cells, cells["positives"]))
 
     def _draw(self, campaign: int, size: int, *, later: bool) -> tuple[Ints, Ints]:
         taste, groups = (

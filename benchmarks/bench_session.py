@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.harness import WORK, bidscore, machine, ratios, spread, start_wrk, started, take_client_core, wrk_result
+from benchmarks.traffic import encode
 from bidscore.features.session import SessionRequest
 from bidscore.scoring.model import Model
 from bidscore.scoring.sessions import Walk
 from bidscore.store.versions import Store
-from loadtest.harness import WORK, bidscore, machine, ratios, spread, start_wrk, started, take_client_core, wrk_result
-from loadtest.traffic import encode
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     times = defaultdict(list)
     with (
         started(bidscore(given.artifacts), core) as ours,
-        started(["-m", "loadtest.peers", "empty-route"], core, b"POST /v1/score") as empty,
+        started(["-m", "benchmarks.peers", "empty-route"], core, b"POST /v1/score") as empty,
     ):
         (WORK / "session.json").write_bytes(encode(request))
         urls = {"bidscore": f"{ours.url}/v1/sites/{given.site}/predict", "empty route": f"{empty.url}/v1/score"}

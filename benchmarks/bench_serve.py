@@ -9,8 +9,8 @@ from statistics import median
 
 import httpx
 
-from loadtest.arrivals import Latencies, at_fixed_rate
-from loadtest.harness import (
+from benchmarks.arrivals import Latencies, at_fixed_rate
+from benchmarks.harness import (
     WORK,
     Running,
     bidscore,
@@ -22,8 +22,8 @@ from loadtest.harness import (
     take_client_core,
     wrk_result,
 )
-from loadtest.paper_model import DOMAINS, paper_store
-from loadtest.traffic import Zipf, bid_request, encode, session_request
+from benchmarks.paper_model import DOMAINS, paper_store
+from benchmarks.traffic import Zipf, bid_request, encode, session_request
 
 CONNECTIONS = 32
 READY = b"POST /v1/score\n" + encode(bid_request("motordaily.com"))
@@ -31,7 +31,7 @@ OURS, UNCACHED, MOSEC = "bidscore", "bidscore --cache-size 0", "mosec"
 
 
 def peer(name: str, store: Path, *flags: str) -> list[str]:
-    return ["-m", "loadtest.peers", name, "--store", str(store), *flags]
+    return ["-m", "benchmarks.peers", name, "--store", str(store), *flags]
 
 
 def throughput(server: Running, seconds: int) -> float:
