@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -21,6 +21,8 @@ from bidscore.scoring.sessions import SiteModel
 from bidscore.slicing import finish
 from bidscore.store.manifest import Manifest
 from bidscore.store.versions import Store
+
+Engine = Literal["auto", "compiled", "onnxruntime"]
 
 
 class ImpFeatures(NamedTuple):
@@ -43,13 +45,20 @@ _INVENTORY_ALONE = (ImpFeatures("", ()),)
 
 class Model:
     def __init__(
-        self, store: Store, manifest: Manifest, provider: Provider = "cpu", earlier: "Model | None" = None
+        self,
+        store: Store,
+        manifest: Manifest,
+        provider: Provider = "cpu",
+        earlier: "Model | None" = None,
+        engine: Engine = "auto",
     ) -> None:
         """Whatever is unchanged since `earlier` is shared with it."""
         for part in manifest.parts():
             store.verify(part)
         self.manifest = manifest
         self.version = manifest.version
+        self.engine = "onnxruntime"
+        self.engine_note: str | None = None  # why the compiled scorer is not in use
         self._bids: BidModel | None = None
         if earlier and earlier.manifest.bids == manifest.bids:
             self._bids = earlier._bids
@@ -87,6 +96,12 @@ class Model:
 
     def info(self) -> ModelInfo:
         return ModelInfo(self.version, self.manifest.format_version, self.provider)
+
+    def score(self, request: BidRequest, query: Query) -> BidAnswer:
+        """Score one bid at once."""
+        (answer,) = self.answer([self.features(request, query)], query)
+        answer.id = str(request.id)
+        return answer
 
     def imps(self, request: BidRequest, query: Query) -> tuple[ImpFeatures, ...]:
         """The impressions that the query asks about: the first, or with per_imp all of them."""
