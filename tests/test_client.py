@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 import psutil
 import pytest
+from httpcore._backends.sync import SyncStream
 
 from bidscore.answers import ErrorAnswer
 from bidscore.client import ApiError, AsyncClient, Client, UnavailableError
@@ -141,6 +142,33 @@ def test_a_server_that_is_down_or_trickles_or_has_no_model_gives_the_fallback(ki
         assert client.score(bid(), fallback="down") == "down"
     with serving(tmp_path / "empty", tmp_path) as empty, kind(empty.url, timeout=60) as client:
         assert client.score(bid(), fallback="not ready") == "not ready"
+
+
+def test_the_sync_clients_waits_share_one_timeout(server, monkeypatch):
+    """On the injected clock each read takes 25 of the 60 seconds, and gives one byte."""
+    allowed = []
+    read = SyncStream.read
+
+    def slow_read(stream, max_bytes, timeout):
+        allowed.append(timeout)
+        return read(stream, 1, timeout)
+
+    monkeypatch.setattr(SyncStream, "read", slow_read)
+    monkeypatch.setattr("bidscore.deadlines.monotonic", lambda: 25.0 * len(allowed))
+    with Client(server.url, timeout=60) as client, pytest.raises(UnavailableError) as raised:
+        client.score(bid())
+    assert (allowed, raised.value.code) == ([60, 35, 10], "late")
+
+
+def test_the_sync_client_gives_up_on_a_server_that_takes_no_body_and_on_a_stuck_name_lookup(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with Client(url, timeout=0.1) as client:
+            assert client.score(b" " * 20_000_000, fallback="unread") == "unread"
+            released = threading.Event()
+            monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: released.wait() and [])
+            assert client.score(bid(), fallback="no address") == "no address"
+            released.set()
 
 
 def test_a_scorer_follows_the_store_only_when_asked_and_survives_a_damaged_version(store):

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from time import monotonic
 from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack, overload
 from urllib.parse import quote
 
@@ -11,6 +10,7 @@ import httpx
 import msgspec
 
 from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, ModelInfo, Prediction, Sites
+from bidscore.deadlines import DeadlineTransport, deadline_after
 from bidscore.errors import BidscoreError
 from bidscore.features.documents import Document, as_body
 from bidscore.features.session import session_body
@@ -23,7 +23,7 @@ F = TypeVar("F")
 
 _RAISE: Any = object()
 _LIMITS = httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=150)
-_LEAST_BULK_SECONDS = 10.0
+_MIN_BULK_SECONDS = 10.0
 
 
 class ApiError(BidscoreError):
@@ -59,14 +59,14 @@ class _Calls:
     def batch(self, requests: Sequence[Document], selection: Selection) -> _Call[list[BidAnswer | ErrorAnswer]]:
         body = b'{"requests":[%b]}' % b",".join(map(_one_value, requests))
         path = f"/v1/score/batch?{query_string(selection)}"
-        return _Call(path, body, _read_results, max(self._timeout, _LEAST_BULK_SECONDS))
+        return _Call(path, body, _read_results, max(self._timeout, _MIN_BULK_SECONDS))
 
     def predict(self, site: str, events: Sequence[Mapping[str, Any]], top: int, horizon: int) -> _Call[Prediction]:
         path = f"/v1/sites/{quote(site, safe='').replace('.', '%2E')}/predict"
         return _Call(path, session_body(events, top, horizon), _reader(Prediction), self._timeout)
 
     def listing(self, name: str, shape: type[T]) -> _Call[T]:
-        return _Call(f"/v1/{name}", None, _reader(shape), max(self._timeout, _LEAST_BULK_SECONDS))
+        return _Call(f"/v1/{name}", None, _reader(shape), max(self._timeout, _MIN_BULK_SECONDS))
 
 
 class Client:
@@ -74,7 +74,7 @@ class Client:
 
     def __init__(self, url: str = "http://127.0.0.1:8000", *, api_key: str | None = None, timeout: float = 1.0) -> None:
         self._calls = _Calls(url, api_key, timeout)
-        self._http = httpx.Client(**self._calls.settings)
+        self._http = httpx.Client(**self._calls.settings, transport=DeadlineTransport(_LIMITS))
 
     @overload
     def score(self, request: Document, **selection: Unpack[Selection]) -> BidAnswer: ...
@@ -112,18 +112,11 @@ class Client:
         self.close()
 
     def _make(self, call: _Call[T], fallback: Any = _RAISE) -> T:
-        method, deadline, content = "GET" if call.body is None else "POST", monotonic() + call.seconds, b""
+        method = "GET" if call.body is None else "POST"
         try:
-            with (
-                _transport_errors(),
-                self._http.stream(method, call.path, content=call.body, timeout=call.seconds) as reply,
-            ):
-                # httpx limits each wait and not their sum.
-                for piece in reply.iter_bytes():
-                    content += piece
-                    if monotonic() > deadline:
-                        raise TimeoutError
-            return _outcome(call, reply.status_code, content)
+            with _transport_errors(), deadline_after(call.seconds):
+                reply = self._http.request(method, call.path, content=call.body, timeout=call.seconds)
+            return _outcome(call, reply.status_code, reply.content)
         except UnavailableError:
             if fallback is _RAISE:
                 raise
