@@ -27,6 +27,8 @@ spec:
             - {name: http, containerPort: 8000}
           env:
             - {name: BIDSCORE_DRAIN_SECONDS, value: "10"}
+            # A Service balances connections and not requests, so a new pod gets traffic only as clients reconnect.
+            - {name: BIDSCORE_MAX_CONNECTION_AGE_SECONDS, value: "60"}
           resources:
             # No CPU limit: throttling pauses a process for longer than a bid's budget.
             requests: {cpu: "1", memory: 1Gi}

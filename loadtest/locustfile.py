@@ -14,7 +14,7 @@ from locust import FastHttpUser, events, task
 from locust.exception import StopUser
 
 from benchmarks.traffic import Zipf, bid_request, encode, session_request
-from bidscore.server.settings import load_settings
+from bidscore.serving.settings import load_settings
 from loadtest.budgets import RouteResult, miss_reason
 
 _MAX_REQUESTS = int(os.environ.get("LOADTEST_REQUESTS") or 0)

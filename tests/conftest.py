@@ -5,8 +5,8 @@ from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, settings
 
 from bidscore.server.app import build_app
-from bidscore.server.metrics import Metrics
-from bidscore.server.settings import Settings
+from bidscore.serving.metrics import Metrics
+from bidscore.serving.settings import Settings
 from bidscore.store.versions import Store
 from tests.support import PATIENT, SMALL_TABLES, succeed
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from bidscore.cli import main
+from bidscore.store.versions import Store
 
 SMALL_TABLES = ("--buckets", 50_000, "--rows", 8_000, "--dimension", 32, "--threads", 1)
 # Tests share a busy machine, so only those about budgets and timeouts keep the default ones.
@@ -27,6 +29,12 @@ def public_data(name):
     if not (PUBLIC_DATA / name).exists():
         pytest.skip(f"the public data set {name} is absent; set PUBLIC_DATA to its folder")
     return PUBLIC_DATA / name
+
+
+def copy_small_store(folder):
+    """A store that needs no training, with the campaigns tyres, cruises and boats and the site shop."""
+    original = Path(__file__).parent / "data" / "store_v1"
+    return Store(shutil.copytree(original, folder / "artifacts", copy_function=shutil.copyfile))
 
 
 def run(*arguments):

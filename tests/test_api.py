@@ -137,13 +137,13 @@ def test_a_batch_has_limits(client, monkeypatch):
     assert [status({"requests": [bid()] * count}) for count in (0, 1000, 1001)] == [200, 200, 413]
     assert status([bid()]) == 400
     assert client.post("/v1/score/batch", content=b'{"requests": [' + b"[" * 100_000).status_code == 400
-    monkeypatch.setattr("bidscore.server.batches.MOST_SCORES", 99)
+    monkeypatch.setattr("bidscore.serving.batches.MOST_SCORES", 99)
     assert [status({"requests": [bid()] * count}) for count in (9, 10)] == [200, 413]
 
 
 def test_every_public_request_is_scored_or_refused_for_a_real_cause(client, monkeypatch):
-    for module in ("bids", "exchange"):  # no time passes, so every tmax is met
-        monkeypatch.setattr(f"bidscore.server.{module}.monotonic", lambda: 0.0)
+    for module in ("serving.service", "server.calls"):  # no time passes, so every tmax is met
+        monkeypatch.setattr(f"bidscore.{module}.monotonic", lambda: 0.0)
     for line in public_data("bid_requests/requests.jsonl").read_bytes().splitlines():
         request, answer = json.loads(line), client.post("/v1/score", content=line)
         if request.get("id") and request.get("imp"):

@@ -4,82 +4,111 @@ import socket
 import struct
 import sys
 from contextlib import ExitStack
+from itertools import count
 from time import monotonic
+from weakref import ref
 
 import pytest
 
 from bidscore.errors import OverBudgetError, QueueFullError
 from bidscore.scoring.model import Model
-from bidscore.server.batches import score_batch
-from bidscore.server.bids import BidQueue
-from bidscore.server.cache import Answers
-from bidscore.server.lanes import Lane
-from bidscore.server.metrics import Metrics
-from bidscore.server.service import Service
-from bidscore.server.settings import Settings
-from bidscore.server.turnstile import Turnstile
-from tests.support import bid, metric, raw_request, read_response, serving, wait_for
+from bidscore.server.batches import answer_batch
+from bidscore.server.bids import answer_bid
+from bidscore.serving.budgets import MAX_SWAP_PAUSE_SECONDS, SwapPauses
+from bidscore.serving.jobs import JobQueue
+from bidscore.serving.metrics import Metrics
+from bidscore.serving.reloading import Reloader
+from bidscore.serving.scheduler import BackgroundScheduler
+from bidscore.serving.service import Service
+from bidscore.serving.settings import Settings
+from tests.support import bid, copy_small_store, metric, raw_request, read_response, serving, wait_for
 
-
-class Caller:
-    def __init__(self, waited=0.0):
-        self.statuses, self.waited = [], lambda: waited
-
-    def reply(self, status, _):
-        self.statuses.append(status)
+NOW = 100.0
 
 
 @pytest.fixture
-def service(trained):
-    service = Service(Settings(), Metrics())
-    service.serving = Answers(Model.open(trained), 0)
+def small_store(tmp_path):
+    return copy_small_store(tmp_path)
+
+
+@pytest.fixture
+def service(small_store, monkeypatch):
+    """A service with the default budgets, for which it is always NOW."""
+    for module in ("service", "budgets", "scheduler"):
+        monkeypatch.setattr(f"bidscore.serving.{module}.monotonic", lambda: NOW)
+    service = Service(Settings(artifacts=small_store.root), Metrics())
+    Reloader(service).load_first()
     return service
 
 
+def is_scored(service, read_at, arrival=None, **fields):
+    try:
+        return b"scores" in answer_bid(service, b"", json.dumps(bid(**fields)).encode(), read_at, arrival)
+    except OverBudgetError:
+        return False
+
+
 @pytest.mark.parametrize(
-    ("tmax", "waited_ms", "status"),
-    [(None, 9, 200), (None, 11, 503), (500, 11, 503), (4, 5, 503), ("4.5", 4, 200), (0, 9, 200), (-1, 9, 200)],
+    ("tmax", "waited_ms", "scored"),
+    [
+        (None, 9, True),
+        (None, 11, False),
+        (500, 11, False),
+        (4, 5, False),
+        ("4.5", 4, True),
+        (0, 9, True),
+        (-1, 9, True),
+    ],
 )
-@pytest.mark.parametrize("unread", [False, True])
-def test_a_bids_deadline_is_the_smaller_of_the_budget_and_a_positive_tmax(
-    service, monkeypatch, tmax, waited_ms, status, unread
-):
-    monkeypatch.setattr("bidscore.server.bids.monotonic", lambda: 100.0)
-    caller = Caller(waited_ms / 1000 * unread)
-
-    async def submit():
-        queue = BidQueue(service)
-        queue.submit(caller, b"", json.dumps(bid(tmax=tmax)).encode(), 100 - waited_ms / 1000 * (not unread))
-        while queue.busy:
-            await asyncio.sleep(0)
-
-    asyncio.run(submit())
-    assert caller.statuses == [status]
+def test_a_bids_deadline_is_the_smaller_of_the_budget_and_a_positive_tmax(service, tmax, waited_ms, scored):
+    arrived = NOW - waited_ms / 1000
+    assert is_scored(service, arrived, tmax=tmax) == scored
+    assert is_scored(service, NOW, lambda: arrived, tmax=tmax) == scored
 
 
-def test_the_bids_of_one_turn_share_one_run(service, monkeypatch):
-    monkeypatch.setattr("bidscore.server.bids.monotonic", lambda: 0.0)
-    runs, rank, caller = [], service.serving.model.bids.rank, Caller()
-    service.serving.model.bids.rank = lambda keys, *rest: runs.append(len(keys)) or rank(keys, *rest)
-
-    async def submit():
-        queue = BidQueue(service)
-        for number in range(70):
-            queue.submit(caller, b"", json.dumps(bid(f"d{number}.example")).encode(), 0.0)
-        while queue.busy:
-            await asyncio.sleep(0)
-
-    asyncio.run(submit())
-    assert (runs, caller.statuses) == ([64, 6], [200] * 70)
+def test_the_kernel_is_asked_about_a_bid_only_when_the_loop_has_been_away_for_its_budget(service):
+    questions = []
+    for away_ms in (9, 11):
+        service.turns.previous_at = NOW - away_ms / 1000
+        assert is_scored(service, NOW, lambda away_ms=away_ms: questions.append(away_ms) or NOW)
+    assert questions == [11]
 
 
-def test_a_big_batch_lets_the_loop_turn(service):
+def test_a_pause_during_a_swap_refuses_no_bid_and_overload_still_does(service, small_store, monkeypatch):
+    outcomes = []
+
+    def slow_load(*arguments):
+        outcomes.extend(is_scored(service, NOW - seconds) for seconds in (0.1, 2 * MAX_SWAP_PAUSE_SECONDS))
+        return Model(*arguments)
+
+    monkeypatch.setattr("bidscore.serving.reloading.Model", slow_load)
+    small_store.point_at(small_store.version_names()[:1])
+    Reloader(service).poll()
+    assert outcomes == [True, False]
+    assert is_scored(service, NOW - 0.1)
+    monkeypatch.setattr("bidscore.serving.service.monotonic", lambda: NOW + 1)
+    assert not is_scored(service, NOW + 0.9)
+
+
+def test_an_old_version_is_freed_by_the_reloader_and_not_by_the_job_that_used_it_last(service, small_store):
+    reloader = Reloader(service)
+    old = ref(service.model)
+    with service.using_model():
+        small_store.point_at(small_store.version_names()[:1])
+        reloader.poll()
+        reloader.poll()
+    assert old() not in (None, service.model)
+    reloader.poll()
+    assert old() is None
+
+
+def test_a_big_batch_lets_the_loop_turn(service, monkeypatch):
+    clock = count(step=0.0001)
+    monkeypatch.setattr("bidscore.serving.jobs.monotonic", lambda: next(clock))
     body = json.dumps({"requests": [bid()] * 1000}).encode()
 
     async def count_turns():
-        work = asyncio.create_task(
-            Lane("batch", 60_000, 1, Turnstile(BidQueue(service))).run(score_batch(service, b"", body), monotonic())
-        )
+        work = asyncio.create_task(service.batches.run(answer_batch(service, b"", body), 0.0))
         turns = 0
         while not work.done():
             turns += 1
@@ -90,29 +119,30 @@ def test_a_big_batch_lets_the_loop_turn(service):
     assert (turns > 100, results) == (True, 1000)
 
 
-def test_other_work_gives_way_to_bids_and_takes_one_piece_a_turn(service, monkeypatch):
-    for module in ("bids", "turnstile"):
-        monkeypatch.setattr(f"bidscore.server.{module}.monotonic", lambda: 0.0)
-    caller, done = Caller(), []
+def test_other_work_gives_way_to_bids_for_a_while_and_takes_one_step_a_turn(service, monkeypatch):
+    steps = []
+
+    async def steps_after_turn(*, with_bid):
+        assert not with_bid or is_scored(service, NOW)
+        await asyncio.sleep(0)
+        return len(steps)
 
     async def scenario():
-        queue = BidQueue(service)
-        turnstile, most = Turnstile(queue), 0
-        for kind in ("read", "read", "work", "work"):
-            getattr(turnstile, kind)(lambda kind=kind: done.append((kind, len(caller.statuses))))
-        queue.submit(caller, b"", json.dumps(bid()).encode(), 0.0)
-        while (before := len(done)) < 4:
-            await asyncio.sleep(0)
-            most = max(most, len(done) - before)
-        return most
+        for _ in range(2):
+            service.scheduler.add_admission(lambda: steps.append("admission"))
+            service.scheduler.add_slice(lambda: steps.append("slice"))
+        counts = [await steps_after_turn(with_bid=with_bid) for with_bid in (False, True, True, False, False)]
+        monkeypatch.setattr("bidscore.serving.scheduler.monotonic", lambda: NOW + 0.004)
+        return [*counts, await steps_after_turn(with_bid=True)]
 
-    assert asyncio.run(scenario()) == 1
-    assert done == [("work", 1), ("read", 1)] * 2
+    assert asyncio.run(scenario()) == [1, 1, 1, 2, 3, 4]
+    assert steps == ["slice", "admission"] * 2
 
 
-def test_a_lane_is_bounded_and_refuses_what_cannot_start_in_time(service, monkeypatch):
-    monkeypatch.setattr("bidscore.server.lanes.monotonic", lambda: 0.0)
-    lane, stop = Lane("session", 20, 1, Turnstile(BidQueue(service))), []
+@pytest.mark.parametrize(("max_jobs", "refusal"), [(1, QueueFullError), (2, OverBudgetError)])
+def test_a_queue_is_bounded_and_refuses_what_cannot_start_in_time(max_jobs, refusal):
+    queue = JobQueue("session", 20, max_jobs, BackgroundScheduler(), SwapPauses())
+    stop = []
 
     def work():
         while not stop:
@@ -120,16 +150,14 @@ def test_a_lane_is_bounded_and_refuses_what_cannot_start_in_time(service, monkey
         return b"done"
 
     async def scenario():
-        first = asyncio.create_task(lane.run(work(), 3600.0))
+        first = asyncio.create_task(queue.run(work(), monotonic() + 3600))
         await asyncio.sleep(0)
-        with pytest.raises(OverBudgetError, match="session budget"):
-            await lane.run(work(), 0.0)
+        with pytest.raises(refusal, match="session"):
+            await queue.run(work(), monotonic())
         stop.append(True)
-        return await first, await lane.run(work(), 3600.0)
+        return await first, await queue.run(work(), monotonic() + 3600)
 
     assert asyncio.run(scenario()) == (b"done", b"done")
-    with lane.place(), pytest.raises(QueueFullError), lane.place():
-        pass
 
 
 def milliseconds_since_sending(connection):
@@ -138,12 +166,12 @@ def milliseconds_since_sending(connection):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how long a request sat unread")
-def test_overload_is_shed_and_the_server_recovers(trained, tmp_path):
+def test_overload_is_shed_and_the_server_recovers(small_store, tmp_path):
     session = raw_request({"events": [{"page": "/"}]}, "/v1/sites/shop/predict")
     requests = [raw_request(bid()), session, raw_request({"requests": [bid()]}, "/v1/score/batch")] * 10
     requests += [b"GET /%b HTTP/1.1\r\nHost: test\r\n\r\n" % path for path in (b"healthz", b"readyz", b"metrics")]
     budgets = {"bid_budget_ms": 200, "session_budget_ms": 200, "batch_budget_ms": 200}
-    with serving(trained.root, tmp_path, **budgets) as server, ExitStack() as stack:
+    with serving(small_store.root, tmp_path, **budgets) as server, ExitStack() as stack:
         connections = [stack.enter_context(server.connect()) for _ in requests]
         with server.paused():
             for (connection, _), request in zip(connections, requests, strict=True):
@@ -157,9 +185,9 @@ def test_overload_is_shed_and_the_server_recovers(trained, tmp_path):
             assert wait_for(lambda c=connection, f=file, r=request: c.sendall(r) or read_response(f)[0] == 200)
 
 
-def test_stalled_senders_time_out_and_idle_connections_stay(trained, tmp_path):
+def test_stalled_senders_time_out_and_idle_connections_stay(small_store, tmp_path):
     whole = raw_request(bid())
-    with serving(trained.root, tmp_path, read_timeout_seconds=0.3) as server, ExitStack() as stack:
+    with serving(small_store.root, tmp_path, read_timeout_seconds=0.3) as server, ExitStack() as stack:
         idle, idle_file = stack.enter_context(server.connect())
         stalled = [stack.enter_context(server.connect()) for _ in range(3)]
         for (connection, _), sent in zip(

@@ -9,8 +9,8 @@ from fastapi.testclient import TestClient
 from bidscore.features.context import EVERY_FIELD
 from bidscore.features.request import parse_request
 from bidscore.server.app import build_app
-from bidscore.server.metrics import Metrics
-from bidscore.server.settings import Settings
+from bidscore.serving.metrics import Metrics
+from bidscore.serving.settings import Settings
 from bidscore.store.versions import Store
 from tests.support import PATIENT, bid, metric, run_json, succeed, write_csv
 

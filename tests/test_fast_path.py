@@ -2,15 +2,12 @@
 
 import gzip
 import json
-import socket
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bidscore.server.keys import Keys
-from bidscore.server.protocol import ordinary_request
-from tests.support import bid, metric, raw_request, read_response, serving
+from tests.support import bid, metric, raw_request, read_response, serving, wait_for
 
 DOMAINS = st.sampled_from(["motordaily.example", "a.traveldaily.example", "unseen.example", "null"])
 BODIES = st.one_of(
@@ -33,7 +30,14 @@ TARGETS = st.sampled_from(
     ]
 )
 HEADERS = st.sampled_from(
-    ["", "", "connection: Keep-Alive\r\n", "X-Note: content-length: 3\r\n", "X-Long: " + "a" * 3000 + "\r\n"]
+    [
+        "",
+        "",
+        "connection: Keep-Alive\r\n",
+        "X-Note: content-length: 3\r\n",
+        "X-Long: " + "a" * 3000 + "\r\n",
+        "Connection: Upgrade\r\nupgrade: h2c\r\n",
+    ]
 )
 REQUESTS = st.tuples(BODIES, TARGETS, HEADERS, st.sampled_from([False, False, False, True]))
 
@@ -68,62 +72,25 @@ def test_both_ways_give_the_same_answers_in_the_same_order(server, client, reque
             server.client.get("/healthz")  # by its answer, the server has read that packet
         for body, target, _, _ in requests:
             status, headers, content = read_response(file)
+            del headers["date"]
             expected = client.post(target, content=body)
             assert (status, headers, content) == (expected.status_code, dict(expected.headers), expected.content)
     assert '"error"' not in server.log_path.read_text()
 
 
-def test_an_ordinary_request_takes_the_fast_path():
-    head = raw_request(b"{}", "/v1/score?top=1", "Authorization: Bearer k\r\n").partition(b"\r\n\r\n")[0]
-    assert ordinary_request(head, Keys(None)) == (2, b"top=1")
+def test_every_bid_is_counted_and_the_released_cache_flag_and_metric_do_nothing(server):
+    names = ("bidscore_request_seconds_count", "bidscore_requests_total", "bidscore_inventory_total")
+    before = [metric(server.client, name) for name in names]
+    for _ in range(3):
+        server.client.post("/v1/score", json=bid())
+    assert [metric(server.client, name) for name in names] == [count + 3 for count in before]
+    assert 'bidscore_cache_total{result="hit"} 0.0' in server.client.get("/metrics").text
 
 
-@pytest.mark.parametrize(
-    "header",
-    [
-        "Content-Length: 2",
-        "Transfer-Encoding: chunked",
-        "Content-Length : 9",
-        "Connection: close",
-        "Expect: 100-continue",
-        " folded",
-        "A: b\nC: d",
-    ],
-)
-def test_doubtful_framing_is_left_to_uvicorn(header):
-    assert ordinary_request(raw_request(b"{}", headers=header + "\r\n").partition(b"\r\n\r\n")[0], Keys(None)) is None
-
-
-def test_a_long_pipeline_is_answered_in_order_even_after_a_half_close(server):
-    with server.connect() as (connection, file):
-        with server.paused():
-            connection.sendall(b"".join(raw_request(bid(id=number), "/v1/score?top=1") for number in range(200)))
-            connection.shutdown(socket.SHUT_WR)
-        assert [json.loads(read_response(file)[2])["id"] for _ in range(200)] == [str(number) for number in range(200)]
-
-
-def test_endless_headers_are_refused(server):
-    with server.connect() as (connection, file):
-        connection.sendall(b"POST /v1/score HTTP/1.1\r\nA: ")
-        server.client.get("/healthz")
-        connection.sendall(b"a" * 66_000)
-        assert read_response(file)[0] == 400
-
-
-def test_the_cache_is_bounded_and_both_ways_share_it_and_the_metrics(server):
-    def hits_after(*domains, chunked=False):
-        with server.connect() as (connection, file):
-            for domain in domains:
-                connection.sendall(on_the_wire(json.dumps(bid(domain)).encode(), "/v1/score", "", chunked))
-                assert read_response(file)[0] == 200
-        return metric(server.client, "bidscore_cache_total", result="hit")
-
-    start = hits_after("cached.example")
-    answered = metric(server.client, "bidscore_request_seconds_count", route="score")
-    assert hits_after("cached.example") == start + 1
-    assert hits_after("cached.example", chunked=True) == start + 2
-    assert hits_after(*(f"other{number}.example" for number in range(5)), "cached.example") == start + 2
-    assert metric(server.client, "bidscore_request_seconds_count", route="score") == answered + 8
+def test_the_log_names_the_engine(server):
+    (loaded,) = server.events("model loaded")
+    assert loaded["engine"] in ("compiled", "onnxruntime")
+    assert "engine_note" in loaded
 
 
 def test_keys_guard_every_v1_route_both_ways_and_nothing_else(trained, tmp_path):
@@ -143,4 +110,12 @@ def test_keys_guard_every_v1_route_both_ways_and_nothing_else(trained, tmp_path)
         for path, methods in server.client.get("/openapi.json").json()["paths"].items():
             answer = server.client.request(next(iter(methods)), path)
             assert answer.status_code == (401 if path.startswith("/v1/") else 200)
+        connection.sendall(raw_request(bid(), "/v1/score/batch")[:-5])
+        assert read_response(file)[0] == 401  # before the body has come
+        (tmp_path / "keys").write_text("third-key\n")
+        for key, status in (("third-key", 200), ("first-key", 401)):
+            headers = {"AUTHORIZATION": f"Bearer {key}"}
+            wait_for(
+                lambda h=headers, s=status: server.client.post("/v1/score", json=bid(), headers=h).status_code == s
+            )
         assert "first-key" not in server.log_path.read_text()

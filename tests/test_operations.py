@@ -1,8 +1,6 @@
-"""Reloads, workers and shutdown, against a real server process."""
+"""Reloads and shutdown, against a real server process."""
 
-import os
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -80,40 +78,6 @@ def test_a_replica_becomes_ready_when_a_version_arrives_and_never_writes(trained
         wait_for(lambda: server.client.get("/readyz").status_code == 200)
         assert server.client.post("/v1/score", json=bid()).json()["model"] == trained.current()
     assert listing() == synced
-
-
-def test_a_killed_worker_is_replaced_and_metrics_cover_all_workers(store, versions, tmp_path):
-    def score_on(worker, others):
-        for pid in others:
-            os.kill(pid, signal.SIGSTOP)
-        try:
-            wait_for(lambda: all(stopped(pid) for pid in others))
-            with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client:
-                status = client.post("/v1/score", json=bid(f"d{worker}.example")).status_code
-                client.get("/healthz")  # a bid is counted after its answer is sent, and before the next request is read
-            return status
-        finally:
-            for pid in others:
-                os.kill(pid, signal.SIGCONT)
-
-    with serving(store.root, tmp_path, workers=2) as server:
-        first, second = (event["pid"] for event in server.events("worker started"))
-        assert (score_on(first, [second]), score_on(second, [first])) == (200, 200)
-        os.kill(first, signal.SIGKILL)
-        third = wait_for(lambda: server.events("worker started")[2:])[0]["pid"]
-        assert score_on(third, [second]) == 200
-        assert metric(server.client, "bidscore_requests_total", route="score", status="200") == 3
-        assert metric(server.client, "bidscore_inventory_total", basis="name") == 3
-        succeed("models", "promote", versions[1], "--artifacts", store.root)
-        wait_for(lambda: metric(server.client, "bidscore_model_workers", version=versions[1]) == 2)
-        earliest = time.time()
-        age = metric(server.client, "bidscore_model_age_seconds")
-        assert earliest <= store.manifest().created_at + age <= time.time()
-    assert (server.process.returncode, len(server.events("worker stopped"))) == (0, 2)
-
-
-def stopped(pid):
-    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
 
 
 def end_drain(process):

@@ -18,7 +18,7 @@ SECRETS = st.text(max_size=8).map(lambda text: MARK + text)
 
 @pytest.fixture(scope="module")
 def server(trained, tmp_path_factory):
-    with serving(trained.root, tmp_path_factory.mktemp("server"), cache_size=0) as running:
+    with serving(trained.root, tmp_path_factory.mktemp("server")) as running:
         yield running
 
 

@@ -32,12 +32,12 @@ def demo(*, host: str | None = None, port: int | None = None) -> None:
         host: Default: 127.0.0.1.
         port: Default: 8000; 0 takes a free one.
     """
-    from bidscore.server import supervisor
-    from bidscore.server.settings import Settings, load_settings
+    from bidscore.server import listening, supervisor
+    from bidscore.serving.settings import Settings, load_settings
     from bidscore_training.simulate import world
 
     given = load_settings(host=host, port=port)
-    supervisor.listen(given).close()  # a busy port should fail before the training, not after
+    listening.listen(given).close()  # a busy port should fail before the training, not after
     with tempfile.TemporaryDirectory(prefix="bidscore-demo-") as folder:
         store = Path(folder) / "artifacts"
         note("Training on simulated data, in a store that is deleted on exit.")

@@ -10,6 +10,7 @@ def serve(
     port: int | None = None,
     workers: int | None = None,
     provider: Literal["auto", "cpu", "cuda"] | None = None,
+    engine: Literal["auto", "compiled", "onnxruntime"] | None = None,
     bid_budget_ms: float | None = None,
     session_budget_ms: float | None = None,
     batch_budget_ms: float | None = None,
@@ -18,6 +19,8 @@ def serve(
     reload_seconds: float | None = None,
     read_timeout_seconds: float | None = None,
     keep_alive_seconds: int | None = None,
+    max_connection_age_seconds: float | None = None,
+    worker_timeout_seconds: float | None = None,
     drain_seconds: int | None = None,
     version: str | None = None,
     artifacts: Path | None = None,
@@ -29,20 +32,23 @@ def serve(
         port: Default: 8000; 0 takes a free one.
         workers: Processes, one per core. Default: 1.
         provider: Where ONNX Runtime runs. Default: auto.
+        engine: What scores bids. Default: auto, the compiled scorer where it can be used.
         bid_budget_ms: A bid that cannot start within this, or a smaller tmax, gets 503. Default: 10.
         session_budget_ms: The same for a session. Default: 50.
         batch_budget_ms: The same for a batch. Default: 1000.
-        cache_size: Answers that each worker keeps; 0 keeps none. Default: 90000.
-        api_keys: A file of bearer keys, one a line.
-        reload_seconds: How often the store is checked. Default: 0.5.
+        cache_size: Has no effect, since answers are not cached.
+        api_keys: A file of bearer keys, one a line. It is read again as it changes.
+        reload_seconds: How often the store and the keys are checked. Default: 0.5.
         read_timeout_seconds: How long a request may take to arrive. Default: 10.
         keep_alive_seconds: How long an idle connection is kept. Default: 180.
+        max_connection_age_seconds: An older connection is closed after its next answer; 0 never does. Default: 300.
+        worker_timeout_seconds: With several workers, one that is frozen for this long is replaced. Default: 10.
         drain_seconds: How long to keep answering, not ready, after SIGTERM. Default: 1.
         version: Serve this version only.
         artifacts: The model store. Default: artifacts.
     """
     flags = dict(locals())
     from bidscore.server import supervisor
-    from bidscore.server.settings import load_settings
+    from bidscore.serving.settings import load_settings
 
     supervisor.serve(load_settings(**flags))

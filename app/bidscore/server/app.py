@@ -8,9 +8,9 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
-from msgspec.json import encode
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
+from starlette.types import Lifespan
 
 from bidscore.answers import BidAnswer, Campaigns, ModelInfo, Prediction, Sites
 from bidscore.features.documents import REQUEST_BYTES
@@ -19,22 +19,18 @@ from bidscore.features.session import SessionRequest, parse_session
 from bidscore.inflating import inflate
 from bidscore.scoring.model import Model
 from bidscore.server import openapi
-from bidscore.server.batches import BATCH_BYTES, score_batch
-from bidscore.server.bids import BidQueue
-from bidscore.server.bodies import error_body
-from bidscore.server.exchange import Exchange, json_response
-from bidscore.server.lanes import Lane
-from bidscore.server.metrics import Metrics
+from bidscore.server.batches import MAX_BATCH_BYTES, answer_batch
+from bidscore.server.calls import HttpCall
 from bidscore.server.openapi import BID, SCORE_PARAMETERS, operation
-from bidscore.server.reloading import Reloader
-from bidscore.server.service import Service
-from bidscore.server.settings import Settings, load_settings
-from bidscore.server.turnstile import Turnstile
+from bidscore.server.responses import encode_json, error_body
+from bidscore.server.uploads import Uploads
+from bidscore.serving.metrics import Metrics
+from bidscore.serving.reloading import Reloader
+from bidscore.serving.service import Service
+from bidscore.serving.settings import Settings, load_settings
 from bidscore.slicing import Sliced
 from bidscore.web.page import assemble
 
-_MOST_BATCHES = 8
-_MOST_SESSIONS = 256
 # Spans and exception logs would carry request data to whatever exporter the process has.
 _NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
@@ -45,16 +41,21 @@ def create_app() -> FastAPI:
 
 
 def build_app(settings: Settings, metrics: Metrics) -> FastAPI:
+    """An application that loads its own model, and follows the store while it runs."""
     service = Service(settings, metrics)
     reloader = Reloader(service)
     reloader.load_first()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        reloader.start()
-        yield
-        reloader.stop()
+        with reloader.following():
+            yield
 
+    return routes_for(service, lifespan)
+
+
+def routes_for(service: Service, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
+    """Every route, answered by a service that the caller keeps loaded."""
     description = "Scores bid requests and site sessions with no user identifier."
     app = FastAPI(
         title="bidscore",
@@ -63,9 +64,8 @@ def build_app(settings: Settings, metrics: Metrics) -> FastAPI:
         lifespan=lifespan,
         telemetry=_NO_TELEMETRY,
     )
-    app.state.service, app.state.bids = service, BidQueue(service)
-    app.state.turnstile = Turnstile(app.state.bids)
-    _add_scoring(app, service, app.state.bids)
+    app.state.uploads = Uploads()
+    _add_scoring(app, service)
     _add_sessions(app, service)
     _add_listings(app, service)
     _add_operations(app, service)
@@ -79,47 +79,44 @@ def build_app(settings: Settings, metrics: Metrics) -> FastAPI:
     return app
 
 
-def _add_scoring(app: FastAPI, service: Service, bids: BidQueue) -> None:
-    batches = Lane("batch", service.settings.batch_budget_ms, _MOST_BATCHES, app.state.turnstile)
+def _add_scoring(app: FastAPI, service: Service) -> None:
     scoring = partial(operation, parameters=SCORE_PARAMETERS)
     errors = (400, 401, 408, 413, 503)
 
     @app.post("/v1/score", openapi_extra=scoring(BidAnswer, *errors, body=BidRequest, example=BID))
     async def score(request: Request) -> Response:
         """Rank the campaigns for one bid request, sent as it came from the exchange."""
-        return await Exchange(service, request, "score").bid(bids)
+        return await HttpCall(service, request, "score").bid()
 
     batch = scoring(openapi.BatchAnswer, *errors, body=openapi.BatchRequest, example={"requests": [BID]})
 
     @app.post("/v1/score/batch", openapi_extra=batch)
     async def score_many(request: Request) -> Response:
         """Up to 1,000 bid requests. A bad one gets an error in its place."""
-        handler = partial(score_batch, service, request.scope["query_string"])
-        return await Exchange(service, request, "batch").sliced(batches, BATCH_BYTES, handler)
+        work = partial(answer_batch, service, request.scope["query_string"])
+        return await HttpCall(service, request, "batch").job(service.batches, MAX_BATCH_BYTES, work)
 
 
 def _add_sessions(app: FastAPI, service: Service) -> None:
-    sessions = Lane("session", service.settings.session_budget_ms, _MOST_SESSIONS, app.state.turnstile)
     site = {"name": "site", "in": "path", "required": True, "schema": {"type": "string"}, "example": "shop"}
     errors = (400, 401, 404, 408, 413, 503)
     described = operation(Prediction, *errors, body=SessionRequest, example=openapi.SESSION, parameters=[site])
 
-    def handler(name: str, body: bytes) -> Sliced[bytes]:
-        model = service.current().model
-        site = model.site(name)
+    def answer_session(name: str, body: bytes) -> Sliced[bytes]:
+        service.current_model().site(name)  # an unknown site is reported before a bad body
         request = parse_session((yield from inflate(body, REQUEST_BYTES)))
-        return encode((yield from site.predict(request, model.version)))
+        return encode_json((yield from service.predict(name, request)))
 
     @app.post("/v1/sites/{site}/predict", openapi_extra=described)
     async def predict(request: Request) -> Response:
         """What the visitor will do on the last of these page views. No state is kept."""
-        work = partial(handler, request.path_params["site"])
-        return await Exchange(service, request, "session").sliced(sessions, REQUEST_BYTES, work)
+        work = partial(answer_session, request.path_params["site"])
+        return await HttpCall(service, request, "session").job(service.sessions, REQUEST_BYTES, work)
 
 
 def _add_listings(app: FastAPI, service: Service) -> None:
-    async def listing(request: Request, of: Callable[[Model], object]) -> Response:
-        return await Exchange(service, request, "list").listing(lambda: encode(of(service.current().model)))
+    async def listing(request: Request, describe: Callable[[Model], object]) -> Response:
+        return await HttpCall(service, request, "list").listing(lambda: encode_json(describe(service.current_model())))
 
     @app.get("/v1/sites", openapi_extra=operation(Sites, 401, 503))
     async def sites(request: Request) -> Response:
@@ -144,22 +141,24 @@ def _add_listings(app: FastAPI, service: Service) -> None:
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", openapi_extra=operation(openapi.Status))
     async def health() -> Response:
         """The process is alive."""
-        return json_response(200, encode(openapi.Status("ok")))
+        return Response(encode_json(openapi.Status("ok")), media_type="application/json")
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", openapi_extra=operation(openapi.Status, 503))
     async def readiness() -> Response:
         """A model is loaded, and the server is not shutting down."""
-        if service.serving and not service.draining:
-            return json_response(200, encode(openapi.Status("ready")))
-        return json_response(
-            503, error_body("not_ready", "shutting down" if service.draining else "no model is loaded")
-        )
+        if service.model and not service.draining:
+            return Response(encode_json(openapi.Status("ready")), media_type="application/json")
+        cause = "shutting down" if service.draining else "no model is loaded"
+        return Response(error_body("not_ready", cause), 503, media_type="application/json")
 
     text = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 
+    @app.head("/metrics", include_in_schema=False)
     @app.get("/metrics", response_class=Response, responses={200: text})
     async def metrics() -> Response:
         """Prometheus metrics, summed over the workers."""

@@ -1,73 +1,77 @@
-"""The handler of `/v1/score/batch`."""
+"""The JSON of `/v1/score/batch`: splitting the body into requests, and joining their answers."""
+
+from contextlib import closing
 
 import msgspec
 from msgspec import Raw, Struct
 
 from bidscore.errors import BidscoreError, MalformedError, TooLargeError
-from bidscore.features.documents import JSON_FAULTS, not_json
-from bidscore.features.request import parse_request
+from bidscore.features.documents import JSON_FAULTS, NESTING, check_document, not_json
+from bidscore.features.request import BidRequest, parse_request
 from bidscore.inflating import inflate
-from bidscore.scoring.query import MOST_SCORES, parse_query
-from bidscore.server.bodies import refusal_body
-from bidscore.server.cache import with_id
-from bidscore.server.service import Service
+from bidscore.scoring.query import parse_query
+from bidscore.server.responses import encode_json, error_body
+from bidscore.serving.batches import MAX_REQUESTS, score_batch
+from bidscore.serving.service import Service
 from bidscore.slicing import Sliced
 
-BATCH_BYTES = 8 * 1024 * 1024
-MOST_REQUESTS = 1000
-_REQUESTS_PER_SLICE = 8
-_SCORES_PER_SLICE = 400
+MAX_BATCH_BYTES = 8 * 1024 * 1024
+MAX_ANSWER_BYTES = 32 * 1024 * 1024
 
 
-class Batch(Struct):
-    requests: list[Raw]
+class _Envelope(Struct):
+    requests: Raw
 
 
-_decode = msgspec.json.Decoder(Batch).decode
+# A list would be built whole before its length was checked. This fixed row of places stops at the first item too many.
+_Places = msgspec.defstruct(
+    "_Places",
+    [(f"item_{number}", Raw, Raw()) for number in range(MAX_REQUESTS)],
+    array_like=True,
+    forbid_unknown_fields=True,
+)
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_places = msgspec.json.Decoder(_Places).decode
 
 
-def score_batch(service: Service, query_string: bytes, body: bytes) -> Sliced[bytes]:
-    """Batches pass the result cache by, so that a bulk job cannot push live traffic out of it."""
-    answers, query = service.current(), parse_query(query_string)
-    body = yield from inflate(body, BATCH_BYTES)
-    items = _split(body)
-    width = answers.model.width(query)
-    _require_few_scores(len(items) * width)
-    impressions = 0
-    results = [b""] * len(items)
-    # With per_imp, one request can fill a slice by itself.
-    step = 1 if query.per_imp else max(min(_REQUESTS_PER_SLICE, _SCORES_PER_SLICE // width), 1)
-    for start in range(0, len(items), step):
-        yield
-        ids, features = {}, []
-        for at in range(start, min(start + step, len(items))):
-            try:
-                request = parse_request(bytes(items[at]))
-                features.append(answers.model.features(request, query))
-                ids[at] = request.id
-            except BidscoreError as fault:
-                results[at] = refusal_body(fault)
-        impressions += sum(len(each.imps) for each in features)
-        _require_few_scores(impressions * width)
-        entries = answers.compute(features, query) if features else []
-        for (at, request_id), entry in zip(ids.items(), entries, strict=True):
-            service.metrics.cells[entry[1]] += 1
-            results[at] = with_id(request_id, entry)
-    return b'{"results":[%b]}' % b",".join(results)
+def answer_batch(service: Service, query_string: bytes, body: bytes) -> Sliced[bytes]:
+    """The work of one batch, from its body to its answer's, to be run by the queue of batches."""
+    query = parse_query(query_string)
+    body = yield from inflate(body, MAX_BATCH_BYTES)
+    items = yield from _split(body)
+    encoded: list[bytes] = []
+    answer_bytes = 0
+    with closing(score_batch(service, items, _parse_item, query)) as results:
+        for result in results:
+            if isinstance(result, BidscoreError):
+                encoded.append(error_body(result.code, str(result)))
+            else:
+                encoded.append(encode_json(result))
+            answer_bytes += len(encoded[-1])
+            if answer_bytes > MAX_ANSWER_BYTES:
+                raise TooLargeError(f"requests: a batch's answer is at most {MAX_ANSWER_BYTES >> 20} MiB; send fewer")
+            yield
+    return b'{"results":[%b]}' % b",".join(encoded)
 
 
-def _require_few_scores(scores: int) -> None:
-    if scores > MOST_SCORES:
-        raise TooLargeError(f"requests: a batch gives at most {MOST_SCORES:,} scores; send fewer, or lower top")
-
-
-def _split(body: bytes) -> list[Raw]:
+def _split(body: bytes) -> Sliced[list[Raw]]:
     try:
-        items = _decode(body).requests
-    except msgspec.ValidationError:
+        requests = _decode_envelope(body).requests
+        yield
+        places = _decode_places(requests)
+    except msgspec.ValidationError as fault:
+        if "at most length" in str(fault):
+            raise TooLargeError(f"requests: a batch holds at most {MAX_REQUESTS:,}") from None
         raise MalformedError("requests: is required, as a list of bid requests") from None
     except JSON_FAULTS as fault:
         raise not_json(fault) from None
-    if len(items) > MOST_REQUESTS:
-        raise TooLargeError(f"requests: a batch holds at most {MOST_REQUESTS:,}")
-    return items
+    if len(body) - len(requests) > 2 * NESTING:  # what surrounds the requests is long enough to be too deep
+        yield
+        check_document(body.replace(bytes(requests), b"[]", 1))
+    return [item for item in msgspec.structs.astuple(places) if len(item)]
+
+
+def _parse_item(item: Raw) -> BidRequest:
+    body = bytes(item)
+    check_document(b"[[%b]]" % body)  # the item is already two levels deep in the batch
+    return parse_request(body)

@@ -1,89 +1,160 @@
-"""Opens the port, runs the workers and replaces any that die."""
+"""Opens the port, runs the workers, and replaces any that die or freeze."""
 
 import logging
 import multiprocessing
 import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from typing import Any
+from multiprocessing.sharedctypes import RawArray
+from types import FrameType
 
 from bidscore.errors import BidscoreError
 from bidscore.scoring.runtime import choose_providers
-from bidscore.server.keys import Keys
-from bidscore.server.logs import configure_logs, event
-from bidscore.server.metrics import shared_memory
-from bidscore.server.settings import Settings
-from bidscore.server.worker import work
+from bidscore.server.listening import BACKLOG, bind_shared, listen
+from bidscore.server.worker import MAX_FINISH_SECONDS, Supervision, run_worker
+from bidscore.serving.keys import KeyFile
+from bidscore.serving.logs import configure_logs, event
+from bidscore.serving.metrics import shared_memory
+from bidscore.serving.settings import Settings
+from bidscore.serving.shared_keys import SharedKeys
 
-_BAD_SETTINGS = 2
-_SHORTEST_LIFE_SECONDS = 1
+_EXIT_CANNOT_START = 2
+_CHECK_SECONDS = 0.1
+_MIN_RESTART_SECONDS = 1  # between two starts in one worker's place
+_MAX_START_SECONDS = 600  # to load the first version
+_MAX_EXIT_SECONDS = 3
+# Other systems accept SO_REUSEPORT and then give every connection to one socket.
+_KERNEL_BALANCES = sys.platform == "linux"
 
 
 def serve(settings: Settings, announce: Callable[[str], None] | None = None) -> None:
-    """Returns after SIGTERM or SIGINT. `announce` is given the URL once a lone worker is answering."""
+    """Serve until SIGTERM or SIGINT. `announce` is given the URL once a lone worker is answering."""
     choose_providers(settings.provider)
-    Keys(settings.api_keys)
+    key_file = KeyFile(settings.api_keys) if settings.api_keys else None
     configure_logs()
     with listen(settings) as listener:
         port = listener.getsockname()[1]
         url = f"http://[{settings.host}]:{port}" if ":" in settings.host else f"http://{settings.host}:{port}"
-        event("listening", url=url, workers=settings.workers)
+        log_listening = partial(event, "listening", url=url, workers=settings.workers)
         if settings.workers == 1:
-            work(settings, listener, None, 0, started=partial(announce, url) if announce else None)
+            log_listening()
+            run_worker(settings, listener, on_start=partial(announce, url) if announce else None)
         else:
-            _supervise(settings, listener)
+            Supervisor(settings, listener, key_file).run(log_listening)
 
 
-def listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
-    except OSError as fault:
-        cause = os.strerror(fault.errno) if fault.errno and fault.errno > 0 else fault.strerror
-        raise BidscoreError(
-            f"cannot listen on {settings.host}:{settings.port}: {cause}; try --host or --port"
-        ) from None
+@dataclass
+class _WorkerProcess:
+    number: int
+    process: BaseProcess
+    started_at: float
+    is_replacement: bool
+    heartbeat: int = 0
+    # Counted in checks and not by the clock, so that a pause of the whole machine is blamed on no worker.
+    checks_without_heartbeat: int = 0
 
 
-def _supervise(settings: Settings, listener: socket.socket) -> None:
-    memory, stop = shared_memory(settings.workers), []
-    for ending in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(ending, lambda *_: stop.append(True))
+class Supervisor:
+    """On Linux each worker has a socket of its own, which leaves the port when the worker does."""
 
-    def start(number: int) -> tuple[BaseProcess, float]:
-        # A new interpreter, since ONNX Runtime's state does not survive a fork.
-        arguments = (settings, listener, memory, number, os.getpid())
-        process = multiprocessing.get_context("spawn").Process(target=_child, args=arguments)
-        process.start()
-        return process, time.monotonic()
+    def __init__(self, settings: Settings, listener: socket.socket, key_file: KeyFile | None) -> None:
+        self._settings = settings
+        self._key_file = key_file
+        self._keys = SharedKeys(key_file.latest()) if key_file else None
+        self._metrics_memory = shared_memory(settings.workers)
+        self._heartbeats = RawArray("q", settings.workers)
+        self._workers: list[_WorkerProcess] = []
+        self._stopping = False
+        self._port = listener
+        if _KERNEL_BALANCES:
+            # The listener has shown that the port is free. This socket never listens, and only keeps the port ours.
+            address = listener.getsockname()
+            listener.close()
+            self._port = bind_shared(listener.family, address)
 
-    workers = [start(number) for number in range(settings.workers)]
-    try:
-        while not stop:
-            wait([process.sentinel for process, _ in workers if process.is_alive()], timeout=0.1)
-            for number, (process, born) in enumerate(workers):
-                if process.exitcode == _BAD_SETTINGS:
-                    raise BidscoreError("a worker could not start: its cause is in the log above")
-                if process.exitcode is not None and not stop and time.monotonic() - born > _SHORTEST_LIFE_SECONDS:
-                    event("worker died", logging.ERROR, worker=process.pid, exit_code=process.exitcode)
-                    workers[number] = start(number)
-    finally:
-        listener.close()
-        for process, _ in workers:
-            process.terminate()
-        for process, _ in workers:
-            process.join()
+    def run(self, on_listening: Callable[[], None]) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        try:
+            for worker_number in range(self._settings.workers):
+                self._workers.append(self._start(worker_number, is_replacement=False))
+            on_listening()
+            keys_due_at = 0.0
+            while not self._stopping:
+                if self._key_file and self._keys and time.monotonic() >= keys_due_at:
+                    self._keys.publish(self._key_file.latest())
+                    keys_due_at = time.monotonic() + self._settings.reload_seconds
+                self._kill_frozen()
+                self._replace_dead()
+                time.sleep(_CHECK_SECONDS)
+        finally:
+            self._port.close()
+            self._stop_workers()
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self._stopping = True
+
+    def _start(self, number: int, *, is_replacement: bool) -> _WorkerProcess:
+        self._heartbeats[number] = 0
+        supervision = Supervision(os.getpid(), number, self._metrics_memory, self._heartbeats, self._keys)
+        listener = bind_shared(self._port.family, self._port.getsockname()) if _KERNEL_BALANCES else self._port.dup()
+        with listener:
+            # Connections queue for the first workers. A replacement listens only when it is ready to answer.
+            if not is_replacement:
+                listener.listen(BACKLOG)
+            # A new interpreter is needed, since ONNX Runtime's state does not survive a fork.
+            context = multiprocessing.get_context("spawn")
+            process = context.Process(target=_run_child, args=(self._settings, listener, supervision))
+            process.start()
+        return _WorkerProcess(number, process, time.monotonic(), is_replacement)
+
+    def _kill_frozen(self) -> None:
+        for worker in self._workers:
+            heartbeat = self._heartbeats[worker.number]
+            if heartbeat != worker.heartbeat:
+                worker.heartbeat = heartbeat
+                worker.checks_without_heartbeat = 0
+                continue
+            worker.checks_without_heartbeat += 1
+            max_seconds = self._settings.worker_timeout_seconds if heartbeat else _MAX_START_SECONDS
+            if worker.checks_without_heartbeat * _CHECK_SECONDS > max_seconds and worker.process.is_alive():
+                event("worker frozen", logging.ERROR, worker=worker.process.pid)
+                worker.checks_without_heartbeat = 0
+                worker.process.kill()
+
+    def _replace_dead(self) -> None:
+        for worker in self._workers:
+            exit_code = worker.process.exitcode
+            if exit_code is None or self._stopping:
+                continue
+            if exit_code == _EXIT_CANNOT_START and not worker.is_replacement:
+                raise BidscoreError("a worker could not start: its cause is in the log above")
+            if time.monotonic() - worker.started_at > _MIN_RESTART_SECONDS:
+                event("worker died", logging.ERROR, worker=worker.process.pid, exit_code=exit_code)
+                self._workers[worker.number] = self._start(worker.number, is_replacement=True)
+
+    def _stop_workers(self) -> None:
+        for worker in self._workers:
+            worker.process.terminate()
+        give_up_at = time.monotonic() + self._settings.drain_seconds + MAX_FINISH_SECONDS + _MAX_EXIT_SECONDS
+        while any(worker.process.is_alive() for worker in self._workers) and time.monotonic() < give_up_at:
+            self._kill_frozen()
+            time.sleep(_CHECK_SECONDS)
+        for worker in self._workers:
+            worker.process.kill()
+            worker.process.join(_MAX_EXIT_SECONDS)
 
 
-def _child(*arguments: Any) -> None:
+def _run_child(settings: Settings, listener: socket.socket, supervision: Supervision) -> None:
     configure_logs()
     try:
-        work(*arguments)
+        run_worker(settings, listener, supervision)
     except BidscoreError as fault:
         event("worker cannot start", logging.ERROR, cause=str(fault))
-        raise SystemExit(_BAD_SETTINGS) from None
+        raise SystemExit(_EXIT_CANNOT_START) from None

@@ -1,80 +1,122 @@
-"""One worker process: uvicorn, the fast path and the application, on a socket that it is given."""
+"""One worker process: its event loop, from the first connection to the end of the drain."""
 
+import asyncio
 import gc
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from time import monotonic
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
-import uvicorn
+import uvloop
 
-from bidscore.server.app import build_app
-from bidscore.server.logs import event
-from bidscore.server.metrics import Metrics
-from bidscore.server.protocol import FastProtocol
-from bidscore.server.settings import Settings
+from bidscore.server.app import routes_for
+from bidscore.server.connection import ServerState
+from bidscore.server.listening import Acceptor, raise_descriptor_limit
+from bidscore.serving.logs import event
+from bidscore.serving.metrics import Metrics
+from bidscore.serving.reloading import Reloader
+from bidscore.serving.service import Service
+from bidscore.serving.settings import Settings
+from bidscore.serving.shared_keys import SharedKeys
 
-Started = Callable[[], None] | None
-_FINISH_SECONDS = 15
+MAX_FINISH_SECONDS = 15  # for the requests that are in flight when the drain ends
+_TICK_SECONDS = 0.1
 _TICKS_PER_SWEEP = 5
+_SWITCH_SECONDS = 0.0001  # the longest that Python code in the reloading thread keeps the loop waiting at a time
 
 
-class Worker(uvicorn.Server):
-    def __init__(self, settings: Settings, metrics: Metrics, supervisor: int | None, started: Started) -> None:
-        app = build_app(settings, metrics)
-        self._service, self._supervisor, self._on_start = app.state.service, supervisor, started
-        config = uvicorn.Config(
-            app,
-            http=FastProtocol,
-            loop="uvloop",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=settings.keep_alive_seconds,
-            timeout_lame_duck=settings.drain_seconds,
-            timeout_graceful_shutdown=_FINISH_SECONDS,
-        )
-        super().__init__(config)
+class Supervision(NamedTuple):
+    """What a worker shares with its supervisor and its siblings."""
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        gc.freeze()  # a full collection of all that was imported would stall bids
-        gc.set_threshold(5000, 20, 50)
+    supervisor_pid: int
+    number: int
+    metrics_memory: Any
+    heartbeats: Any  # each worker's count of its ticks
+    keys: SharedKeys | None
+
+
+class Worker:
+    def __init__(self, service: Service, supervision: Supervision | None) -> None:
+        self._service = service
+        self._supervision = supervision
+        self._state = ServerState(service, routes_for(service))
+        self._ticks = 0
+        self._stop_now = False
+
+    def on_signal(self, number: int, frame: FrameType | None) -> None:
+        """Begin to drain. Ctrl-C during the drain ends it at once."""
+        if self._service.draining and number == signal.SIGINT:
+            self._stop_now = True
+        self._service.draining = True
+
+    async def serve(self, listener: socket.socket, on_start: Callable[[], None] | None) -> None:
+        acceptor = Acceptor(listener, self._state)
         event("worker started")
-        if self._on_start:
-            self._on_start()
+        if on_start:
+            on_start()
+        while not self._service.draining:
+            await self._tick(acceptor)
+        drain_ends_at = monotonic() + self._service.settings.drain_seconds
+        while monotonic() < drain_ends_at and not self._stop_now:
+            await self._tick(acceptor)
+        acceptor.close()
+        await self._finish(acceptor)
 
-    async def on_tick(self, counter: int) -> bool:
-        if counter % _TICKS_PER_SWEEP == 0:
-            now = monotonic()
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, FastProtocol):
-                    connection.expire(now)
-            if self._supervisor and os.getppid() != self._supervisor:
-                self.handle_exit(signal.SIGTERM, None)
-        return await super().on_tick(counter)
+    async def _finish(self, acceptor: Acceptor) -> None:
+        """Answer what is in flight, closing each connection when it is idle."""
+        connections = self._state.connections
+        give_up_at = monotonic() + MAX_FINISH_SECONDS
+        await self._tick(acceptor)  # lets the connections that were accepted last be read
+        while connections and monotonic() < give_up_at and not self._stop_now:
+            for connection in [each for each in connections if each.is_idle]:
+                connection.abort()
+            await self._tick(acceptor)
+        for connection in list(connections):
+            connection.abort()
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self.force_exit = self.should_exit and sig == signal.SIGINT
-        self._service.draining = self.should_exit = True
+    async def _tick(self, acceptor: Acceptor) -> None:
+        """Do the periodic work that spares each request a timer, and wait for the next tick."""
+        self._ticks += 1
+        now = monotonic()
+        self._state.heads.refresh_date()
+        acceptor.make_room(now)
+        if self._ticks % _TICKS_PER_SWEEP == 0:
+            for connection in list(self._state.connections):
+                connection.check_timeouts(now)
+        if self._supervision:
+            self._supervision.heartbeats[self._supervision.number] = self._ticks
+            if os.getppid() != self._supervision.supervisor_pid:
+                self._service.draining = True
+        await asyncio.sleep(_TICK_SECONDS)
 
 
-def work(
+def run_worker(
     settings: Settings,
     listener: socket.socket,
-    memory: Any,
-    number: int,
-    supervisor: int | None = None,
-    started: Started = None,
+    supervision: Supervision | None = None,
+    on_start: Callable[[], None] | None = None,
 ) -> None:
-    sys.setswitchinterval(0.0002)  # the longest that the reloading thread can keep the loop waiting in Python code
-    Worker(settings, Metrics(memory, number), supervisor, started).run([listener])
-    gc.unfreeze()  # native libraries report what is still frozen at exit as leaks
+    """Load the model and serve on a bound socket, until SIGTERM or SIGINT."""
+    raise_descriptor_limit()
+    if supervision:
+        service = Service(settings, Metrics(supervision.metrics_memory, supervision.number), supervision.keys)
+    else:
+        service = Service(settings, Metrics())
+    reloader = Reloader(service)
+    reloader.load_first()
+    worker = Worker(service, supervision)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # a full collection of all that was imported would stall bids
+    gc.set_threshold(5000, 20, 50)
+    with ExitStack() as cleanup:
+        cleanup.callback(gc.unfreeze)  # native libraries report what is still frozen at exit as leaks
+        for number in (signal.SIGTERM, signal.SIGINT):
+            cleanup.callback(signal.signal, number, signal.signal(number, worker.on_signal))
+        cleanup.enter_context(reloader.following())
+        uvloop.run(worker.serve(listener, on_start))
     event("worker stopped")

@@ -30,5 +30,4 @@ def configure_logs() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("uvicorn.access").propagate = False
     log.setLevel(logging.INFO)

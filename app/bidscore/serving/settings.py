@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from bidscore.errors import BidscoreError
+from bidscore.scoring.model import Engine
 from bidscore.scoring.runtime import Provider
 
 
@@ -19,14 +20,17 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1, le=256)
     provider: Provider = "auto"
+    engine: Engine = "auto"
     bid_budget_ms: float = Field(10, gt=0)
     session_budget_ms: float = Field(50, gt=0)
     batch_budget_ms: float = Field(1000, gt=0)
-    cache_size: int = Field(90_000, ge=0)
+    cache_size: int = Field(0, ge=0)  # accepted for the scripts that set it; answers are not cached
     api_keys: Path | None = None
     reload_seconds: float = Field(0.5, gt=0)
     read_timeout_seconds: float = Field(10, gt=0)
     keep_alive_seconds: int = Field(180, gt=0)
+    max_connection_age_seconds: float = Field(300, ge=0)
+    worker_timeout_seconds: float = Field(10, ge=1)
     drain_seconds: int = Field(1, ge=0)
 
 

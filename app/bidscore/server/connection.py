@@ -1,0 +1,271 @@
+"""One HTTP/1.1 connection. It answers `POST /v1/score` itself, at once, and gives other requests to the application.
+
+Requests are answered one at a time, in order. While one waits for the application, or the client is not taking its
+answers, nothing more is parsed and at most one more read is kept, so a connection's memory is bounded.
+"""
+
+import asyncio
+import random
+import socket
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import cast
+
+from starlette.types import ASGIApp
+
+from bidscore.errors import BidscoreError, MalformedError
+from bidscore.server.arrival import last_arrival
+from bidscore.server.asgi import call_app
+from bidscore.server.bids import answer_bid
+from bidscore.server.parsing import HttpRequest, PartialRequest, RequestParser
+from bidscore.server.responses import CONTINUE, HttpResponse, ResponseHeads, error_response, json_response
+from bidscore.server.uploads import Uploads, check_upload, route_of, too_slow
+from bidscore.serving.service import Service
+
+_MAX_BYTES_PER_TURN = 16 * 1024  # so that one long pipeline does not hold up the other connections
+_LINGER_SECONDS = 1.0
+_AGE_JITTER = 0.2  # so that connections that were opened together are not closed together
+
+
+@dataclass
+class ServerState:
+    """What a worker's connections share."""
+
+    service: Service
+    app: ASGIApp
+    heads: ResponseHeads = field(default_factory=ResponseHeads)
+    uploads: Uploads = field(default_factory=Uploads)
+    connections: set["Connection"] = field(default_factory=set)
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)  # the loop itself keeps only weak references
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, state: ServerState, accepted: socket.socket) -> None:
+        self._state = state
+        self._service = state.service
+        self._parser = RequestParser()
+        self._arrival = partial(last_arrival, accepted)
+        self._transport: asyncio.Transport
+        self.active_at = monotonic()
+        max_age = state.service.settings.max_connection_age_seconds or inf
+        self._retire_at = self.active_at + max_age * random.uniform(1 - _AGE_JITTER, 1)
+        self._read_at = self.active_at
+        self._unparsed = b""
+        self._bad_http: MalformedError | None = None  # to be answered after the requests before it
+        self._unwatched = True  # the socket has not been watched, so its next bytes may be older than any turn
+        self._waiting = False  # for the application, or for the next turn of the loop
+        self._writing_paused = False
+        self._uploading = False
+        self._client_finished = False
+        self._closing = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._state.connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._state.connections.discard(self)
+        self._drop_input()
+
+    def data_received(self, data: bytes) -> None:
+        if self._closing:
+            return
+        self.active_at = self._read_at = now = monotonic()
+        turns = self._service.turns
+        if not turns.reading:
+            turns.begin(now)
+        if self._unwatched:
+            self._unwatched = False
+            self._read_at = self._arrival()
+        self._unparsed += data
+        self._advance()
+
+    def eof_received(self) -> bool:
+        """The client has sent all that it will, and may still be waiting for its answers."""
+        self._client_finished = True
+        self._advance()
+        if self._closing:
+            self._close_if_flushed()
+        return True
+
+    def pause_writing(self) -> None:
+        self._writing_paused = True
+
+    def resume_writing(self) -> None:
+        self._writing_paused = False
+        asyncio.get_running_loop().call_soon(self._resume)
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it has yet to send a whole request."""
+        return not self._parser.has_parsed_request
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether closing it now would cut off no request and no answer."""
+        return not (self._waiting or self._closing or self._has_input() or self._transport.get_write_buffer_size())
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def check_timeouts(self, now: float) -> None:
+        """Called now and then, in place of a timer for every request."""
+        settings = self._service.settings
+        upload = self._parser.partial
+        if self._waiting:
+            return
+        if now - self.active_at > settings.keep_alive_seconds:
+            self.abort()  # closing would wait for ever on a client that does not read
+        elif self._closing and now - self.active_at > _LINGER_SECONDS:
+            self._close_if_flushed()
+        elif upload and not self._writing_paused and now - upload.started_at > settings.read_timeout_seconds:
+            self._refuse_upload(too_slow(), close=True)
+
+    def _advance(self) -> None:
+        """Parse one piece of what has been read, and answer as much as can be answered now."""
+        parser = self._parser
+        requests = parser.requests
+        if self._unparsed and not (requests or self._waiting or self._writing_paused):
+            piece = self._unparsed[:_MAX_BYTES_PER_TURN]
+            self._unparsed = self._unparsed[_MAX_BYTES_PER_TURN:]
+            try:
+                parser.feed(piece, self.active_at)
+            except MalformedError as fault:
+                self._bad_http = fault
+            if self._uploading and requests:
+                self._end_upload()
+        while requests and not (self._waiting or self._writing_paused):
+            self._answer(requests.popleft())
+        if self._closing:
+            return
+        if self._waiting or self._writing_paused:
+            if self._unparsed:
+                self._transport.pause_reading()
+        elif self._bad_http:
+            self._send(error_response(self._bad_http), close=True)
+        elif parser.partial or self._unparsed or self._client_finished:
+            self._handle_leftovers()
+
+    def _handle_leftovers(self) -> None:
+        """Every whole request is answered. Look after the one that is arriving, and whatever is not yet parsed."""
+        upload = self._parser.partial
+        if upload and not upload.refused:
+            self._check_upload(upload)
+        if self._unparsed:
+            self._transport.pause_reading()
+            self._waiting = True
+            asyncio.get_running_loop().call_soon(self._stop_waiting)
+        elif self._client_finished:
+            self._close()
+
+    def _stop_waiting(self) -> None:
+        self._waiting = False
+        self._resume()
+
+    def _resume(self) -> None:
+        self.active_at = monotonic()
+        self._advance()
+        if not (self._unparsed or self._closing or self._client_finished or self._transport.is_reading()):
+            self._unwatched = True
+            self._transport.resume_reading()
+
+    def _answer(self, request: HttpRequest) -> None:
+        service = self._service
+        path, _, query_string = request.target.partition(b"?")
+        if path != b"/v1/score" or request.method != b"POST":
+            self._waiting = True
+            service.scheduler.add_admission(partial(self._start_app, request, min(self._read_at, self._arrival())))
+            return
+        try:
+            if service.keys:
+                service.authorize(request.header(b"Authorization"))
+            body = answer_bid(service, query_string, request.body, self._read_at, self._arrival)
+        except Exception as fault:
+            self._respond(request, error_response(service.record_failure("score", fault, self._read_at)))
+            return
+        if request.keep_alive and self.active_at < self._retire_at and not service.draining:
+            self._transport.write(self._state.heads.json_template % (len(body), body))
+        else:
+            self._respond(request, json_response(200, body))
+
+    def _start_app(self, request: HttpRequest, arrived: float) -> None:
+        async def run() -> None:
+            self._respond(request, await call_app(self._state.app, request, arrived))
+            self._stop_waiting()
+
+        if not self._closing:
+            task = asyncio.create_task(run())
+            self._state.tasks.add(task)
+            task.add_done_callback(self._state.tasks.discard)
+
+    def _check_upload(self, upload: PartialRequest) -> None:
+        """Refuse or invite the body that follows a complete head, and count it against the worker's memory."""
+        if upload.head is None:
+            return
+        expects_invitation = not upload.invited and upload.head.header(b"Expect").lower() == b"100-continue"
+        try:
+            check_upload(self._service, upload.head, upload)
+        except BidscoreError as fault:
+            # A client that was not invited may never send its body, and then the next request could not be found.
+            self._refuse_upload(fault, close=expects_invitation or not upload.head.keep_alive)
+            return
+        if expects_invitation:
+            upload.invited = True
+            self._transport.write(CONTINUE)
+        self._uploading = True
+        self._state.uploads.update(self, max(upload.received_bytes, upload.body_bytes), self._refuse_upload)
+
+    def _end_upload(self) -> None:
+        self._uploading = False
+        self._state.uploads.remove(self)
+
+    def _refuse_upload(self, fault: BidscoreError, *, close: bool = False) -> None:
+        upload = self._parser.partial
+        if upload and not upload.refused:
+            self._parser.discard_partial()
+            self._end_upload()
+            self._service.record_failure(route_of(upload.head), fault, upload.started_at)
+            self._send(error_response(fault), close=close)
+        elif close:
+            self._close()
+
+    def _respond(self, request: HttpRequest, response: HttpResponse) -> None:
+        if request.method == b"HEAD":
+            response = response._replace(body=b"")
+        retiring = self._service.draining or self.active_at >= self._retire_at
+        # A connection that is retiring still answers the requests that it has begun to read.
+        self._send(response, close=not request.keep_alive or (retiring and not self._has_input()))
+
+    def _send(self, response: HttpResponse, *, close: bool) -> None:
+        if self._closing or self._transport.is_closing():
+            return
+        self._transport.writelines([self._state.heads.head(response, close=close), response.body])
+        if close:
+            self._close()
+
+    def _close(self) -> None:
+        """End our side, and linger until the client ends its own.
+
+        Closing a socket that has unread bytes resets the connection, which can destroy the last answer on its way.
+        """
+        self._drop_input()
+        self.active_at = monotonic()
+        if not self._transport.is_closing():
+            self._transport.write_eof()
+            self._transport.resume_reading()
+
+    def _close_if_flushed(self) -> None:
+        """A transport that is closed with answers unsent could not be aborted if the client never took them."""
+        if not self._transport.get_write_buffer_size():
+            self._transport.close()
+
+    def _drop_input(self) -> None:
+        self._closing = True
+        self._unparsed = b""
+        self._parser.close()
+        self._end_upload()
+
+    def _has_input(self) -> bool:
+        return bool(self._unparsed or self._parser.requests or self._parser.partial)

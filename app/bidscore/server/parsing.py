@@ -1,0 +1,147 @@
+"""Turns a connection's bytes into whole requests, with httptools."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from msgspec import Struct
+
+from bidscore.errors import MalformedError
+
+MAX_HEAD_BYTES = 64 * 1024
+
+
+class HttpRequest(Struct, gc=False):
+    """`headers` have their names as they were sent. Of a header that is repeated, the last counts."""
+
+    method: bytes
+    target: bytes
+    headers: dict[bytes, bytes]
+    body: bytes
+    keep_alive: bool
+
+    def header(self, name: bytes) -> bytes:
+        """The value of a header, or nothing. `name` is in its usual spelling, such as `Content-Length`."""
+        value = self.headers.get(name) or self.headers.get(name.lower())
+        if value is None:
+            value = {sent.lower(): value for sent, value in self.headers.items()}.get(name.lower(), b"")
+        return value
+
+
+@dataclass
+class PartialRequest:
+    """A request of which only the start has arrived."""
+
+    started_at: float
+    head: HttpRequest | None = None  # the request without its body, once the headers are complete
+    received_bytes: int = 0  # short of the truth by at most the piece in which the request began
+    body_bytes: int = 0
+    invited: bool = False  # whether it has been sent 100 Continue
+    refused: bool = False  # whether it has been answered already, so that the rest of it is thrown away
+
+
+class RequestParser:
+    """`feed` adds each whole request to `requests`, and describes what is left over in `partial`."""
+
+    def __init__(self) -> None:
+        self.requests: deque[HttpRequest] = deque()
+        self.partial: PartialRequest | None = None
+        self.has_parsed_request = False
+        self._target = bytearray()
+        self._headers: dict[bytes, bytes] = {}
+        self._body = bytearray()
+        self._in_request = False
+        self._in_body = False
+        # httptools calls these by name. As methods of the containers, they run no Python code.
+        self.on_url = self._target.extend
+        self.on_header = self._headers.__setitem__
+        self.on_body = self._body.extend
+        self._parser = HttpRequestParser(self)
+
+    def feed(self, data: bytes, now: float) -> None:
+        """Parse more bytes. Bad HTTP raises MalformedError, and the requests before it stay in `requests`."""
+        unparsed = data
+        while unparsed:
+            try:
+                self._parser.feed_data(unparsed)
+                break
+            except HttpParserUpgrade as upgrade:
+                unparsed = self._decline_upgrade() + unparsed[upgrade.args[0] :]
+            except HttpParserError:
+                raise MalformedError("the request is not valid HTTP/1.1") from None
+        if self._in_request:
+            self._update_partial(len(data), now)
+
+    def discard_partial(self) -> None:
+        """Keep no more of the request that is arriving, and carry on with the one after it."""
+        assert self.partial
+        self.partial.refused = True
+        self._body.clear()
+
+    def close(self) -> None:
+        """Free the buffers now, since the parser's references to this object make a cycle."""
+        self.requests.clear()
+        self.partial = None
+        self._clear_request()
+
+    def on_message_begin(self) -> None:
+        self._in_request = True
+
+    def on_headers_complete(self) -> None:
+        self._in_body = True
+
+    def on_message_complete(self) -> None:
+        parser = self._parser
+        if parser.should_upgrade():
+            return  # the parser has skipped the body, and is about to raise HttpParserUpgrade
+        keep_alive = parser.should_keep_alive()
+        if not self.has_parsed_request:
+            self.has_parsed_request = True
+            keep_alive = keep_alive and parser.get_http_version() == "1.1"
+        if self.partial is None or not self.partial.refused:
+            self.requests.append(
+                HttpRequest(
+                    parser.get_method(), bytes(self._target), self._headers.copy(), bytes(self._body), keep_alive
+                )
+            )
+        self.partial = None
+        self._clear_request()
+
+    def _clear_request(self) -> None:
+        self._in_request = False
+        self._in_body = False
+        self._target.clear()
+        self._headers.clear()
+        self._body.clear()
+
+    def _decline_upgrade(self) -> bytes:
+        """Start a new parser, and give the request's head again as if it had offered no other protocol.
+
+        Java's client and `curl --http2` offer HTTP/2. httptools takes whatever follows the offer to be that protocol.
+        """
+        method = self._parser.get_method()
+        if method == b"CONNECT":
+            raise MalformedError("this server is not a proxy")
+        lines = [b"%b %b HTTP/%b" % (method, bytes(self._target), self._parser.get_http_version().encode())]
+        lines += [b"%b: %b" % (name, value) for name, value in self._headers.items() if name.lower() != b"upgrade"]
+        self._clear_request()
+        self._parser = HttpRequestParser(self)
+        return b"\r\n".join(lines) + b"\r\n\r\n"
+
+    def _update_partial(self, new_bytes: int, now: float) -> None:
+        if self.partial is None:
+            self.partial = PartialRequest(now)
+        else:
+            self.partial.received_bytes += new_bytes
+        partial = self.partial
+        if partial.head is None:
+            if self._in_body:
+                method = self._parser.get_method()
+                keep_alive = self._parser.should_keep_alive()
+                partial.head = HttpRequest(method, bytes(self._target), self._headers.copy(), b"", keep_alive)
+            elif partial.received_bytes > MAX_HEAD_BYTES:
+                raise MalformedError(f"the request's headers are too long: at most {MAX_HEAD_BYTES // 1024} KiB")
+        partial.body_bytes = len(self._body)
+        if partial.refused:
+            self._body.clear()
+            self._headers.clear()  # a chunked body can end in more headers

@@ -1,0 +1,60 @@
+"""Answers as HTTP: their bodies, and the bytes that go on the wire."""
+
+from email.utils import formatdate
+from http import HTTPStatus
+from typing import NamedTuple
+
+import msgspec
+
+from bidscore.answers import ErrorAnswer, Fault
+from bidscore.errors import BidscoreError, UnauthorizedError
+
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus}
+
+encode_json = msgspec.json.Encoder().encode
+
+
+class HttpResponse(NamedTuple):
+    """`headers` have lower-case names, and include the length of the body."""
+
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+
+
+def error_body(code: str, message: str) -> bytes:
+    return encode_json(ErrorAnswer(Fault(code, message)))
+
+
+def json_response(status: int, body: bytes) -> HttpResponse:
+    headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+    return HttpResponse(status, headers, body)
+
+
+def error_response(fault: BidscoreError) -> HttpResponse:
+    response = json_response(fault.status, error_body(fault.code, str(fault)))
+    if isinstance(fault, UnauthorizedError):
+        response.headers.append((b"www-authenticate", b"Bearer"))
+    return response
+
+
+class ResponseHeads:
+    """Writes the heads of responses. The worker's tick keeps their date current, so that no request formats one."""
+
+    def __init__(self) -> None:
+        self.refresh_date()
+
+    def refresh_date(self) -> None:
+        self._date = b"date: %b\r\n" % formatdate(usegmt=True).encode()
+        # A whole 200 answer on a connection that stays open, to be filled with a JSON body's length and the body.
+        self.json_template = (
+            _STATUS_LINES[200] + self._date + b"content-length: %d\r\ncontent-type: application/json\r\n\r\n%b"
+        )
+
+    def head(self, response: HttpResponse, *, close: bool) -> bytes:
+        lines = [_STATUS_LINES[response.status], self._date]
+        lines += [b"%b: %b\r\n" % header for header in response.headers]
+        if close:
+            lines.append(b"connection: close\r\n")
+        return b"".join(lines) + b"\r\n"

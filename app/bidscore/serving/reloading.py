@@ -1,0 +1,137 @@
+"""Follows the store and the keys from a background thread. A version is loaded and checked before it is swapped in."""
+
+import errno
+import logging
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+
+from bidscore.errors import BidscoreError, StoreError
+from bidscore.features.hosts import suffix_list, suffix_list_identity
+from bidscore.scoring.model import Model
+from bidscore.scoring.runtime import choose_providers
+from bidscore.serving.logs import event, log
+from bidscore.serving.service import Service
+from bidscore.store.versions import Store
+
+_MAX_RETRY_SECONDS = 10
+_NICENESS = 10
+_POINTER = "pointer"  # logged in place of a version when the pointer itself cannot be read
+
+
+class Reloader:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._settings = service.settings
+        self._store = Store(service.settings.artifacts)
+        self._refused_version: str | None = None
+        self._retry_seconds = 0.0
+        self._retry_at = 0.0
+        self._retired: list[Model] = []
+
+    def load_first(self) -> None:
+        """Serve the pinned version, or the newest published one that is whole. A wrong setting raises.
+
+        When the pointer leads to none, a worker that replaces another takes what its siblings serve.
+        """
+        choose_providers(self._settings.provider)
+        suffix_list()
+        if self._settings.version:
+            self._load(self._settings.version)
+            return
+        siblings_versions = sorted(filter(None, self._service.metrics.versions()), reverse=True)
+        for version in dict.fromkeys([*reversed(self._history()), *siblings_versions]):
+            try:
+                self._load(version)
+                return
+            except StoreError as fault:
+                self._refuse(version, fault)
+        event("no model yet", logging.WARNING, artifacts=str(self._store.root))
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Poll in the background for as long as the block runs."""
+        stopped = threading.Event()
+        threading.Thread(target=self._follow, args=(stopped,), name="reloader", daemon=True).start()
+        try:
+            yield
+        finally:
+            stopped.set()
+
+    def poll(self) -> None:
+        """Take up new keys and a newly published version, if there are any."""
+        if self._service.key_source:
+            self._service.keys = self._service.key_source.latest()
+        if self._settings.version:
+            return
+        self._free_retired()
+        history = self._history()
+        serving = self._service.model
+        if not history or (serving and serving.version == history[-1]):
+            return
+        if history[-1] != self._refused_version or monotonic() >= self._retry_at:
+            try:
+                with self._service.pauses.swapping():
+                    self._load(history[-1])
+            except (BidscoreError, OSError) as fault:
+                self._refuse(history[-1], fault)
+
+    def _follow(self, stopped: threading.Event) -> None:
+        if sys.platform == "linux":  # where each thread has its own priority
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
+        while not stopped.wait(self._settings.reload_seconds):
+            try:
+                self.poll()
+            except Exception:
+                log.exception("reload failed")
+
+    def _free_retired(self) -> None:
+        """Drop the last reference to each old version here, so that the event loop does not unmap its tables."""
+        still_in_use = [model for model in self._retired if model in self._service.models_in_use]
+        if len(still_in_use) < len(self._retired):
+            with self._service.pauses.swapping():
+                self._retired = still_in_use
+
+    def _history(self) -> list[str]:
+        try:
+            return self._store.history()
+        except (StoreError, OSError) as fault:
+            if self._refused_version != _POINTER:
+                self._refuse(_POINTER, fault)
+            return []
+
+    def _load(self, version: str) -> None:
+        earlier = self._service.model
+        manifest = self._store.manifest(version)
+        model = Model(self._store, manifest, self._settings.provider, earlier, self._settings.engine)
+        self._service.model = model
+        if earlier:
+            self._retired.append(earlier)
+        self._service.metrics.set_version(version, manifest.created_at)
+        self._service.metrics.count_reload("loaded")
+        event(
+            "model loaded", version=version, provider=model.provider, engine=model.engine, engine_note=model.engine_note
+        )
+        if manifest.bids and manifest.bids.suffix_list != suffix_list_identity():
+            event(
+                "suffix list differs",
+                logging.WARNING,
+                trained=manifest.bids.suffix_list,
+                serving=suffix_list_identity(),
+            )
+
+    def _refuse(self, version: str, fault: Exception) -> None:
+        """Log a failed load. The version may still be arriving, so it is tried again, less and less often."""
+        seconds = 2 * self._retry_seconds if version == self._refused_version else self._settings.reload_seconds
+        self._retry_seconds = min(seconds, _MAX_RETRY_SECONDS)
+        self._retry_at = monotonic() + self._retry_seconds
+        self._refused_version = version
+        self._service.metrics.count_reload("refused")
+        # The store and ONNX Runtime pass on the system's words, and not its error number.
+        out_of_descriptors = os.strerror(errno.EMFILE) in str(fault)
+        name = "out of file descriptors" if out_of_descriptors else "model refused"
+        event(name, logging.ERROR, version=version, cause=str(fault))

@@ -1,0 +1,99 @@
+"""What a worker's transports share: the version that is serving, and the budgets, keys and metrics around it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from bidscore.answers import BidAnswer, Prediction
+from bidscore.errors import BidscoreError, InternalError, NotReadyError, OverBudgetError, UnauthorizedError
+from bidscore.features.request import BidRequest
+from bidscore.features.session import SessionRequest
+from bidscore.scoring.model import Model
+from bidscore.scoring.query import Query
+from bidscore.serving.budgets import LoopTurns, SwapPauses
+from bidscore.serving.jobs import JobQueue
+from bidscore.serving.keys import KeyFile, KeySource
+from bidscore.serving.logs import log
+from bidscore.serving.metrics import Metrics, Route
+from bidscore.serving.scheduler import BackgroundScheduler
+from bidscore.serving.settings import Settings
+from bidscore.slicing import Sliced
+
+MAX_BATCHES = 8
+MAX_SESSIONS = 256
+
+
+class Service:
+    """One worker's state. Every time that it is given is on the clock of `time.monotonic`."""
+
+    def __init__(self, settings: Settings, metrics: Metrics, key_source: KeySource | None = None) -> None:
+        """With no `key_source`, the keys come from the file that the settings name, if they name one."""
+        self.settings = settings
+        self.metrics = metrics
+        self.key_source = key_source or (KeyFile(settings.api_keys) if settings.api_keys else None)
+        self.keys = self.key_source.latest() if self.key_source else None
+        self.model: Model | None = None
+        self.models_in_use: list[Model] = []  # one entry for each job that is running
+        self.draining = False
+        self.turns = LoopTurns()
+        self.pauses = SwapPauses()
+        self.scheduler = BackgroundScheduler()
+        self.batches = JobQueue("batch", settings.batch_budget_ms, MAX_BATCHES, self.scheduler, self.pauses)
+        self.sessions = JobQueue("session", settings.session_budget_ms, MAX_SESSIONS, self.scheduler, self.pauses)
+        self._bid_budget = settings.bid_budget_ms / 1000
+
+    def authorize(self, credentials: bytes) -> None:
+        if self.keys and not self.keys.allow(credentials):
+            raise UnauthorizedError("authorization: must be Bearer and a valid key")
+
+    def current_model(self) -> Model:
+        if self.model is None:
+            raise NotReadyError("no model is loaded yet: publish one with `bidscore train`")
+        return self.model
+
+    @contextmanager
+    def using_model(self) -> Iterator[Model]:
+        """Keep one version for the whole of a job, so that the job mixes no two and is not the one to free it."""
+        model = self.current_model()
+        self.models_in_use.append(model)
+        try:
+            yield model
+        finally:
+            self.models_in_use.remove(model)
+
+    def score(
+        self, request: BidRequest, query: Query, read_at: float, arrival: Callable[[], float] | None = None
+    ) -> BidAnswer:
+        """Score and count one bid, unless it has waited past the smaller of its tmax and the bid budget.
+
+        `arrival` gives the time at which the bid reached the machine, which can be earlier than `read_at`. That may
+        cost a system call, so it is asked only when the loop has been away from its sockets for longer than the budget.
+        """
+        model = self.model or self.current_model()
+        self.scheduler.bids_came = True
+        budget = self._bid_budget
+        tmax = request.tmax
+        if tmax and 0 < tmax < budget * 1000:
+            budget = tmax / 1000
+        now = monotonic()
+        arrived = read_at
+        if arrival and now - self.turns.previous_at > budget:
+            arrived = min(read_at, arrival())
+        if now - arrived > budget and now - arrived > budget + self.pauses.allowance(arrived):
+            raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
+        answer = model.score(request, query)
+        self.metrics.count_bid(answer.inventory.basis, monotonic() - arrived)
+        return answer
+
+    def predict(self, site: str, request: SessionRequest) -> Sliced[Prediction]:
+        """The work of one session, to be run by the queue of sessions."""
+        with self.using_model() as model:
+            return (yield from model.site(site).predict(request, model.version))
+
+    def record_failure(self, route: Route, fault: Exception, arrived: float) -> BidscoreError:
+        """Count a failed request, and give the error that its caller may be shown."""
+        if not isinstance(fault, BidscoreError):
+            log.error("request failed", exc_info=fault)
+            fault = InternalError("the server failed; see its log")
+        self.metrics.count_failure(route, fault, monotonic() - arrived)
+        return fault
