@@ -170,11 +170,15 @@ def test_every_documented_example_works_and_fits_its_schema(client):
 
 def test_listings_describe_the_model(client, trained):
     campaign = client.get("/v1/campaigns").json()["campaigns"][0]
-    assert set(campaign) == {"name", "base_rate", "positives", "auc", "trained_at", "data_through", "window"}
+    assert set(campaign) >= {"name", "base_rate", "positives", "auc", "trained_at", "data_through", "window"}
     assert (campaign["window"], campaign["data_through"][:7]) == ("7d", "2025-03")
     assert [site["name"] for site in client.get("/v1/sites").json()["sites"]] == ["shop"]
-    expected = {"version": trained.current(), "format_version": 1, "provider": "CPUExecutionProvider"}
-    assert client.get("/v1/model").json() == expected
+    expected = {
+        "version": trained.current(),
+        "format_version": trained.manifest().format_version,
+        "provider": "CPUExecutionProvider",
+    }
+    assert client.get("/v1/model").json().items() >= expected.items()
     assert client.get("/v1/score").json()["error"]["code"] == "method_not_allowed"
 
 

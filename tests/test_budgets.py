@@ -1,5 +1,7 @@
 import asyncio
+import errno
 import json
+import os
 import socket
 import struct
 import sys
@@ -100,6 +102,16 @@ def test_an_old_version_is_freed_by_the_reloader_and_not_by_the_job_that_used_it
     assert old() not in (None, service.model)
     reloader.poll()
     assert old() is None
+
+
+def test_a_load_that_fails_for_lack_of_descriptors_is_logged_as_that(service, small_store, monkeypatch, caplog):
+    def no_descriptors(*_):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr("bidscore.serving.reloading.Model", no_descriptors)
+    small_store.point_at(small_store.version_names()[:1])
+    Reloader(service).poll()
+    assert caplog.messages[-1] == "out of file descriptors"
 
 
 def test_a_big_batch_lets_the_loop_turn(service, monkeypatch):

@@ -175,7 +175,7 @@ def test_a_scorer_follows_the_store_only_when_asked_and_survives_a_damaged_versi
     scorer, first = Scorer(store.root), store.current()
     succeed("models", "remove", "--campaign", "tyres", "--artifacts", store.root)
     with (
-        damage(store.folder(store.manifest().bids.heads) / "weights.npy"),
+        damage(store.folder(store.manifest().bids.heads) / "weights.bin"),
         pytest.raises(BidscoreError, match="damaged"),
     ):
         scorer.reload()

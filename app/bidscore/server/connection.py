@@ -128,8 +128,11 @@ class Connection(asyncio.Protocol):
         parser = self._parser
         requests = parser.requests
         if self._unparsed and not (requests or self._waiting or self._writing_paused):
-            piece = self._unparsed[:_MAX_BYTES_PER_TURN]
-            self._unparsed = self._unparsed[_MAX_BYTES_PER_TURN:]
+            size = _MAX_BYTES_PER_TURN
+            if parser.partial:  # the rest of a body of known length costs nothing to parse
+                size += max(parser.partial.declared_bytes - parser.partial.body_bytes, 0)
+            piece = self._unparsed[:size]
+            self._unparsed = self._unparsed[size:]
             try:
                 parser.feed(piece, self.active_at)
             except MalformedError as fault:

@@ -35,6 +35,7 @@ class PartialRequest:
     started_at: float
     head: HttpRequest | None = None  # the request without its body, once the headers are complete
     received_bytes: int = 0  # short of the truth by at most the piece in which the request began
+    declared_bytes: int = 0  # its Content-Length, if it has one
     body_bytes: int = 0
     invited: bool = False  # whether it has been sent 100 Continue
     refused: bool = False  # whether it has been answered already, so that the rest of it is thrown away
@@ -47,15 +48,16 @@ class RequestParser:
         self.requests: deque[HttpRequest] = deque()
         self.partial: PartialRequest | None = None
         self.has_parsed_request = False
-        self._target = bytearray()
+        self._target: list[bytes] = []
         self._headers: dict[bytes, bytes] = {}
-        self._body = bytearray()
+        self._body: list[bytes | bytearray] = []
+        self._earlier_body = bytearray()  # what came before this call of `feed`
         self._in_request = False
         self._in_body = False
         # httptools calls these by name. As methods of the containers, they run no Python code.
-        self.on_url = self._target.extend
+        self.on_url = self._target.append
         self.on_header = self._headers.__setitem__
-        self.on_body = self._body.extend
+        self.on_body = self._body.append
         self._parser = HttpRequestParser(self)
 
     def feed(self, data: bytes, now: float) -> None:
@@ -76,12 +78,13 @@ class RequestParser:
         """Keep no more of the request that is arriving, and carry on with the one after it."""
         assert self.partial
         self.partial.refused = True
-        self._body.clear()
+        self._earlier_body.clear()
 
     def close(self) -> None:
         """Free the buffers now, since the parser's references to this object make a cycle."""
         self.requests.clear()
         self.partial = None
+        self._earlier_body.clear()
         self._clear_request()
 
     def on_message_begin(self) -> None:
@@ -98,13 +101,15 @@ class RequestParser:
         if not self.has_parsed_request:
             self.has_parsed_request = True
             keep_alive = keep_alive and parser.get_http_version() == "1.1"
-        if self.partial is None or not self.partial.refused:
-            self.requests.append(
-                HttpRequest(
-                    parser.get_method(), bytes(self._target), self._headers.copy(), bytes(self._body), keep_alive
-                )
-            )
-        self.partial = None
+        partial = self.partial
+        if partial:
+            self._body.insert(0, self._earlier_body)
+            self._earlier_body = bytearray()
+            self.partial = None
+        if not (partial and partial.refused):
+            target = b"".join(self._target)
+            body = b"".join(self._body)
+            self.requests.append(HttpRequest(parser.get_method(), target, self._headers.copy(), body, keep_alive))
         self._clear_request()
 
     def _clear_request(self) -> None:
@@ -122,7 +127,7 @@ class RequestParser:
         method = self._parser.get_method()
         if method == b"CONNECT":
             raise MalformedError("this server is not a proxy")
-        lines = [b"%b %b HTTP/%b" % (method, bytes(self._target), self._parser.get_http_version().encode())]
+        lines = [b"%b %b HTTP/%b" % (method, b"".join(self._target), self._parser.get_http_version().encode())]
         lines += [b"%b: %b" % (name, value) for name, value in self._headers.items() if name.lower() != b"upgrade"]
         self._clear_request()
         self._parser = HttpRequestParser(self)
@@ -138,10 +143,14 @@ class RequestParser:
             if self._in_body:
                 method = self._parser.get_method()
                 keep_alive = self._parser.should_keep_alive()
-                partial.head = HttpRequest(method, bytes(self._target), self._headers.copy(), b"", keep_alive)
+                partial.head = HttpRequest(method, b"".join(self._target), self._headers.copy(), b"", keep_alive)
+                # Through a float, because `int` refuses text with thousands of leading zeros.
+                partial.declared_bytes = int(float(partial.head.header(b"Content-Length") or 0))
             elif partial.received_bytes > MAX_HEAD_BYTES:
                 raise MalformedError(f"the request's headers are too long: at most {MAX_HEAD_BYTES // 1024} KiB")
-        partial.body_bytes = len(self._body)
         if partial.refused:
-            self._body.clear()
             self._headers.clear()  # a chunked body can end in more headers
+        else:
+            self._earlier_body += b"".join(self._body)
+        partial.body_bytes += sum(map(len, self._body))
+        self._body.clear()

@@ -45,9 +45,9 @@ def check_upload(service: Service, head: HttpRequest, partial: PartialRequest) -
     if head.target.startswith(b"/v1/"):
         service.authorize(head.header(b"Authorization"))
     limit = MAX_BATCH_BYTES if route_of(head) == "batch" else REQUEST_BYTES
-    declared_bytes = float(head.header(b"Content-Length") or 0)
+    body_bytes = max(partial.declared_bytes, partial.body_bytes)
     # The framing of a chunked body is not counted as body, so it has a looser limit of its own.
-    if max(declared_bytes, partial.body_bytes) > limit or partial.received_bytes > 8 * limit + MAX_HEAD_BYTES:
+    if body_bytes > limit or partial.received_bytes > 8 * limit + MAX_HEAD_BYTES:
         raise too_large(limit)
 
 

@@ -73,16 +73,27 @@ class Reloader:
         if not history or (serving and serving.version == history[-1]):
             return
         if history[-1] != self._refused_version or monotonic() >= self._retry_at:
-            try:
-                with self._service.pauses.swapping():
-                    self._load(history[-1])
-            except (BidscoreError, OSError) as fault:
-                self._refuse(history[-1], fault)
+            loader = threading.Thread(target=self._swap_to, args=(history[-1],), name="loader", daemon=True)
+            with self._service.pauses.swapping():
+                loader.start()
+                loader.join()
 
-    def _follow(self, stopped: threading.Event) -> None:
+    def _swap_to(self, version: str) -> None:
+        """Load a version at low priority, in a thread of its own because a priority cannot be raised again.
+
+        Polling keeps the normal priority: on a busy machine, a starved thread can be holding the interpreter lock.
+        """
         if sys.platform == "linux":  # where each thread has its own priority
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)
+        try:
+            self._load(version)
+        except (BidscoreError, OSError) as fault:
+            self._refuse(version, fault)
+        except Exception:
+            log.exception("reload failed")
+
+    def _follow(self, stopped: threading.Event) -> None:
         while not stopped.wait(self._settings.reload_seconds):
             try:
                 self.poll()
