@@ -20,7 +20,7 @@ from bidscore.server.arrival import last_arrival
 from bidscore.server.asgi import call_app
 from bidscore.server.bids import answer_bid
 from bidscore.server.parsing import HttpRequest, PartialRequest, RequestParser
-from bidscore.server.responses import CONTINUE, HttpResponse, ResponseHeads, error_response, json_response
+from bidscore.server.responses import CONTINUE, HttpResponse, Outbox, ResponseHeads, error_response, json_response
 from bidscore.server.uploads import Uploads, check_upload, route_of, too_slow
 from bidscore.serving.service import Service
 
@@ -36,6 +36,7 @@ class ServerState:
     service: Service
     app: ASGIApp
     heads: ResponseHeads = field(default_factory=ResponseHeads)
+    outbox: Outbox = field(default_factory=Outbox)
     uploads: Uploads = field(default_factory=Uploads)
     connections: set["Connection"] = field(default_factory=set)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)  # the loop itself keeps only weak references
@@ -108,6 +109,7 @@ class Connection(asyncio.Protocol):
         return not (self._waiting or self._closing or self._has_input() or self._transport.get_write_buffer_size())
 
     def abort(self) -> None:
+        self._state.outbox.flush()
         self._transport.abort()
 
     def check_timeouts(self, now: float) -> None:
@@ -189,7 +191,7 @@ class Connection(asyncio.Protocol):
             self._respond(request, error_response(service.record_failure("score", fault, self._read_at)))
             return
         if request.keep_alive and self.active_at < self._retire_at and not service.draining:
-            self._transport.write(self._state.heads.json_template % (len(body), body))
+            self._state.outbox.add(self._transport, self._state.heads.json_template % (len(body), body))
         else:
             self._respond(request, json_response(200, body))
 
@@ -216,7 +218,7 @@ class Connection(asyncio.Protocol):
             return
         if expects_invitation:
             upload.invited = True
-            self._transport.write(CONTINUE)
+            self._state.outbox.add(self._transport, CONTINUE)
         self._uploading = True
         self._state.uploads.update(self, max(upload.received_bytes, upload.body_bytes), self._refuse_upload)
 
@@ -242,6 +244,7 @@ class Connection(asyncio.Protocol):
         self._send(response, close=not request.keep_alive or (retiring and not self._has_input()))
 
     def _send(self, response: HttpResponse, *, close: bool) -> None:
+        self._state.outbox.flush()
         if self._closing or self._transport.is_closing():
             return
         self._transport.writelines([self._state.heads.head(response, close=close), response.body])
@@ -253,6 +256,7 @@ class Connection(asyncio.Protocol):
 
         Closing a socket that has unread bytes resets the connection, which can destroy the last answer on its way.
         """
+        self._state.outbox.flush()
         self._drop_input()
         self.active_at = monotonic()
         if not self._transport.is_closing():

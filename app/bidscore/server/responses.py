@@ -1,5 +1,6 @@
 """Answers as HTTP: their bodies, and the bytes that go on the wire."""
 
+import asyncio
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import msgspec
 from bidscore.answers import ErrorAnswer, Fault
 from bidscore.errors import BidscoreError, UnauthorizedError
 
+_MAX_HELD_ANSWERS = 16
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus}
 
@@ -58,3 +60,34 @@ class ResponseHeads:
         if close:
             lines.append(b"connection: close\r\n")
         return b"".join(lines) + b"\r\n"
+
+
+class Outbox:
+    """Holds a few finished answers, never past the end of the loop's turn, and then writes them together.
+
+    A system call between every two bids pushes the interpreter out of the processor's caches. Whatever else writes to a
+    connection, or closes it, must call `flush` first.
+    """
+
+    def __init__(self) -> None:
+        self._answers: list[tuple[asyncio.Transport, bytes]] = []
+        self._scheduled = False
+
+    def add(self, transport: asyncio.Transport, answer: bytes) -> None:
+        self._answers.append((transport, answer))
+        if len(self._answers) >= _MAX_HELD_ANSWERS:
+            self.flush()
+        elif not self._scheduled:
+            self._scheduled = True
+            asyncio.get_running_loop().call_soon(self._end_turn)
+
+    def flush(self) -> None:
+        answers = self._answers
+        self._answers = []
+        for transport, answer in answers:
+            if not transport.is_closing():
+                transport.write(answer)
+
+    def _end_turn(self) -> None:
+        self._scheduled = False
+        self.flush()

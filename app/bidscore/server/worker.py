@@ -73,6 +73,7 @@ class Worker:
         give_up_at = monotonic() + MAX_FINISH_SECONDS
         await self._tick(acceptor)  # lets the connections that were accepted last be read
         while connections and monotonic() < give_up_at and not self._stop_now:
+            self._state.outbox.flush()
             for connection in [each for each in connections if each.is_idle]:
                 connection.abort()
             await self._tick(acceptor)
