@@ -179,15 +179,15 @@ def test_a_visit_is_positive_only_before_a_conversion_within_a_closed_window(tmp
 
 
 def test_negatives_are_sampled_to_sixty_for_each_positive_at_the_true_base_rate(tmp_path):
-    visits = [(at, 1, f"d{at % 50}.example") for at in range(20_000)]
-    counts = labelled(tmp_path, visits, [(at, 2, "x") for at in range(20)] + [("late", 30, "x")])["x"]
+    visits = [(at + 1, 1, f"d{at % 50}.example") for at in range(20_000)]
+    counts = labelled(tmp_path, visits, [(at + 1, 2, "x") for at in range(20)] + [("late", 30, "x")])["x"]
     assert counts.negatives.sum() == pytest.approx(1200, rel=0.1)
     assert counts.base_rate == pytest.approx(0.001)
 
 
 def test_large_campaigns_are_capped_and_labelled_a_few_at_a_time(tmp_path, monkeypatch):
-    visits = [(at, 1, f"d{at % 50}.example") for at in range(20_000)]
-    conversions = [(at, 2, "xyz"[at % 3]) for at in range(300)] + [("late", 30, "x")]
+    visits = [(at + 1, 1, f"d{at % 50}.example") for at in range(20_000)]
+    conversions = [(at + 1, 2, "xyz"[at % 3]) for at in range(300)] + [("late", 30, "x")]
     monkeypatch.setattr(labelling, "MOST_NEGATIVES", 1000)
     together = labelled(tmp_path, visits, conversions)
     monkeypatch.setattr(labelling, "_EXAMPLES_AT_ONCE", 1000)

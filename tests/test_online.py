@@ -29,7 +29,7 @@ main(sys.argv[2:])
 
 
 def visits(start, stop, domains=("a.example", "b.example", "c.example"), day=0):
-    return [(at // 4, MARCH + day * 86_400 + at, domains[at % len(domains)]) for at in range(start, stop)]
+    return [(at // 4 + 1, MARCH + day * 86_400 + at, domains[at % len(domains)]) for at in range(start, stop)]
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ from bidscore_training.embeddings.trails import NEW_VISITS, make_trails
 from bidscore_training.logs.workspace import Workspace, workspace
 from bidscore_training.times import MINUTE
 from tests.support import refusal
+from tests.test_impression_logs import DV360
+from tests.test_visitor_ids import TABLE_ENTRY, changed_table
 
 pytestmark = [
     pytest.mark.skipif(not (shutil.which("java") or os.environ.get("JAVA_HOME")), reason="Spark needs Java"),
@@ -89,6 +91,22 @@ def test_both_engines_give_the_same_labelled_examples(spark, logs, world, tmp_pa
         embedded, clustered = (plain(read_examples(space, [logs / "examples.parquet"])) for space in spaces)
         assert embedded == clustered
         assert len(embedded) == 2
+
+
+def test_both_engines_give_the_same_impressions(spark, tmp_path):
+    (tmp_path / "report.csv").write_text(DV360)
+    with both(spark, tmp_path) as spaces:
+        for space in spaces:
+            space.read(impressions=[tmp_path / "report.csv"])
+        embedded, clustered = (space.engine.fetch("SELECT * FROM impressions ORDER BY line") for space in spaces)
+        assert embedded.to_pylist() == clustered.to_pylist()
+        assert len(embedded) == 5
+
+
+def test_spark_knows_a_log_that_the_first_release_learnt(spark, tmp_path):
+    space = Workspace(tmp_path, spark, Reading())
+    space.read(visits=[changed_table(tmp_path / "visits.csv")])
+    assert find_new_rows(spark, [TABLE_ENTRY]) == ({0: 3}, [])
 
 
 def test_an_executors_refusal_reaches_the_user(spark, logs, tmp_path, capsys):

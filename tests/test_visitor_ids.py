@@ -21,6 +21,9 @@ NO_USER = [
 ]  # fmt: skip
 PEOPLE = ["007", "10", "-12", "a", "anna", "unknown7", "{ABCDEF12-3456-7890-ABCD-EF1234567890}", "0a", "_x_"]
 NOON = 1_741_780_800
+# What the first release wrote in its ledger for `changed_table` and `changed_bid_log`.
+TABLE_ENTRY = Entry(NOON * 10**6, 5, 7915901880)
+BID_LOG_ENTRY = Entry(NOON * 10**6, 4, 3461623211)
 
 
 def write_requests(path, *extras):
@@ -119,11 +122,7 @@ def changed_bid_log(path):
     )
 
 
-# The entries are those that the first release wrote for these logs.
-@pytest.mark.parametrize(
-    ("write", "entry"),
-    [(changed_table, Entry(NOON * 10**6, 5, 7915901880)), (changed_bid_log, Entry(NOON * 10**6, 4, 3461623211))],
-)
+@pytest.mark.parametrize(("write", "entry"), [(changed_table, TABLE_ENTRY), (changed_bid_log, BID_LOG_ENTRY)])
 def test_a_log_that_the_first_release_learnt_is_still_known(write, entry, tmp_path):
     with workspace() as space:
         space.read(visits=[write(tmp_path / "a")])

@@ -36,8 +36,8 @@ def open_parquet(path: Path) -> Source:
 
 def _texts(db: Database, column: Any) -> Any:
     """A column as text. Numbers and flags are spelt once for each different value."""
-    if column.type == pa.string():
-        return column
+    if column.type in (pa.string(), pa.large_string()):
+        return column.cast(pa.string())
     spelling = _as_text("c", column.type)
     if pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64(), pa.bool_()):
         coded = column.dictionary_encode(null_encoding="encode")
