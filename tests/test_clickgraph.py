@@ -30,7 +30,7 @@ def views(world):
 def few(world, tmp_path):
     """A small log without times."""
     rows = [line.split(",") for line in (world / "events.csv").read_text().splitlines()[1:2000]]
-    return write_csv(tmp_path / "few.csv", "visitor,page,converted", [(a, c, d) for a, _, c, d in rows])
+    return write_csv(tmp_path / "few.csv", "visitor,page,converted", [(f"v{a}", c, d) for a, _, c, d in rows])
 
 
 def predict(client, *events, **fields):

@@ -118,9 +118,9 @@ def test_a_bonsai_tree_has_the_servers_lifts_and_fits(export, served, tmp_path):
 
 
 def test_one_persons_domain_is_never_named_and_a_formula_stays_text(tmp_path, capsys):
-    visits = [(at // 2, at, ("a.example", "b.example")[at % 2]) for at in range(400)]
-    visits += [(0, at, "private.example") for at in range(9)] + [(0, 10**6, "a.example")]
-    conversions = [(at, 1000, "=cmd()") for at in range(20)]
+    visits = [(at // 2 + 1, at, ("a.example", "b.example")[at % 2]) for at in range(400)]
+    visits += [(1, at, "private.example") for at in range(9)] + [(1, 10**6, "a.example")]
+    conversions = [(at + 1, 1000, "=cmd()") for at in range(20)]
     paths = [
         write_csv(tmp_path / name, f"visitor,timestamp,{name}", rows)
         for name, rows in (("domain", visits), ("campaign", conversions))

@@ -208,7 +208,8 @@ def test_the_simulated_log_has_enough_to_train_on(world):
         assert space.accounts["impressions"][0].remarks() == []
         campaigns = space.engine.fetch(
             """SELECT avg(clicks) AS rate, sum(conversions) AS conversions, count_if(domain IS NULL) AS blank,
-                count_if(domain LIKE 'app:%') AS apps, corr(price, clicks) AS dearer FROM impressions GROUP BY campaign"""
+                count_if(domain LIKE 'app:%') AS apps, corr(price, clicks) AS dearer
+            FROM impressions GROUP BY campaign"""
         ).to_pylist()
     assert len(campaigns) == 4
     for each in campaigns:
