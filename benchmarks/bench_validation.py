@@ -143,7 +143,7 @@ def _against_later(folder: Path, store: Store, web: Web, conversions: Any, rando
         ),
     }
     print(
-        "\n| Real campaigns | Mean validation AUC | Mean AUC later | Predicted over observed, later |\n|---|---|---|---|"
+        "\n| Real campaigns | Mean validation AUC | Mean AUC later | Predicted / observed |\n|---|---|---|---|"
     )
     for kind, (training, later) in periods.items():
         trained = run_command("train", "campaigns", *training, "--artifacts", store.root)[2]["campaigns"]

@@ -93,8 +93,10 @@ def count_impressions(space: Workspace, goal: Goal, *, training: bool) -> Iterat
 
 
 def logged_fields(space: Workspace) -> list[Field]:
-    """The fields that the impressions that were read have a column for."""
-    return [field for field in FIELDS if space.has("impressions", field.name)]
+    """The fields that the impressions that were read have a column for, or that the reader filled from another."""
+    counts = ", ".join(f'count("{field.name}") AS "{field.name}"' for field in FIELDS)
+    (filled,) = space.engine.fetch(f"SELECT {counts} FROM impressions").to_pylist()
+    return [field for field in FIELDS if filled[field.name] or space.has("impressions", field.name)]
 
 
 def _totals(engine: Engine, outcome: str) -> dict[str, _Totals]:
