@@ -27,7 +27,7 @@ def rows(path: Path) -> list[dict[str, str]]:
 
 @contextmanager
 def client(artifacts: Path) -> Iterator[httpx.Client]:
-    flags = ("--session-budget-ms", "10000", "--batch-budget-ms", "10000")
+    flags = ("--bid-budget-ms", "10000", "--session-budget-ms", "10000", "--batch-budget-ms", "10000")
     with started(bidscore(artifacts, *flags)) as server, httpx.Client(base_url=server.url, timeout=60) as opened:
         yield opened
 

@@ -142,9 +142,7 @@ def _against_later(folder: Path, store: Store, web: Web, conversions: Any, rando
             ("--impressions", _write(folder / "e.parquet", market.draw(400_000, random, first_day=14))),
         ),
     }
-    print(
-        "\n| Real campaigns | Mean validation AUC | Mean AUC later | Predicted / observed |\n|---|---|---|---|"
-    )
+    print("\n| Real campaigns | Mean validation AUC | Mean AUC later | Predicted / observed |\n|---|---|---|---|")
     for kind, (training, later) in periods.items():
         trained = run_command("train", "campaigns", *training, "--artifacts", store.root)[2]["campaigns"]
         evaluated = run_command("evaluate", "campaigns", *later, "--artifacts", store.root)[2]

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidscore.arrays import Flags, Floats
-from bidscore_training.campaigns.context import ContextFit, fit_context
+from bidscore.arrays import Floats
+from bidscore_training.campaigns.context import fit_context
 from bidscore_training.campaigns.counts import Counts, scale_classes
 from bidscore_training.campaigns.groups import FOLDS, folds
-from bidscore_training.campaigns.head import ALWAYS, Guess, Head, HeadKind, Validation, Weights, flat_head
+from bidscore_training.campaigns.head import ALWAYS, Guess, Head, HeadKind, TermWeights, Validation, Weights, flat_head
 from bidscore_training.campaigns.key_features import Design, KeyFeatures, NameWeights
-from bidscore_training.campaigns.logistic import CrossValidated, Line, Problem, cross_validate, fit_line, own_weights
+from bidscore_training.campaigns.logistic import Line, Problem, cross_validate, fit_line, own_weights
 from bidscore_training.campaigns.predict import PlacedHead, finish
 from bidscore_training.campaigns.validation import HeldOut, confirmed_slope, measure, shrinkage, verdict_of
 
@@ -30,80 +30,105 @@ class Fit(NamedTuple):
 
 
 def fit_audience(counts: Counts, key_features: KeyFeatures, kind: HeadKind = "full") -> Fit:
-    cells = counts.cells
-    numbers = key_features.numbers(counts.keys)
-    design = Design(np.zeros((len(numbers), 0), np.float32)) if kind == "one-hot" else key_features.design(numbers)
-    scaled = scale_classes(counts, _MAX_NEGATIVES_PER_POSITIVE)
-    fold = folds(cells)
-    positive, negative = (
-        np.bincount(cells["key"] * FOLDS + fold, weight, len(numbers) * FOLDS).reshape(-1, FOLDS)
-        for weight in (scaled.positive, scaled.negative)
-    )
-    problem = Problem(design.matrix)
-    validated = cross_validate(problem, positive, negative, own=kind != "embedding")
-    held_out = HeldOut(
-        cells,
-        validated.held_out[cells["key"], fold] + scaled.correction,
-        fold,
-        counts.grouping != "rows",
-        np.arange(len(cells)),
-    )
+    """Fit the inventory, then context on what that leaves, and let held-out examples give the verdict."""
+    inventory = _InventoryFit(counts, key_features, kind)
+    correction = inventory.scaled.correction
     independence = counts.independent_positives / counts.positives.sum()
+    held_out = inventory.held_out(inventory.validated.held_out)
     figures = measure(held_out, independence)
-    factor = shrinkage(confirmed_slope(held_out, scaled.correction, independence)) if figures.shows_signal else 0.0
+    verdict = verdict_of(figures)
+    if verdict == "no_signal":
+        factor = 0.0
+        # Among penalties that all fit noise, the search picks the luckiest, whose figures are a little too good.
+        figures = measure(inventory.held_out(inventory.validated.untuned), independence)
+    else:
+        factor = shrinkage(confirmed_slope(held_out, correction, independence))
 
-    context = ContextFit([], np.zeros(len(cells)))
+    terms = []
     if kind == "full" and counts.values:
+        logits = inventory.base + factor * (held_out.logits - correction - inventory.base)
         # One visitor's visits share their context, so they are one piece of evidence about it.
         evidence = counts.independent_positives / counts.converters.sum()
-        base = math.log(positive.sum() / negative.sum())
-        logits = base + factor * (held_out.logits - scaled.correction - base)
-        context = fit_context(counts, logits, scaled.positive * evidence, scaled.negative * evidence)
-        if context.terms:
-            held_out = replace(held_out, logits=logits + context.held_out + scaled.correction)
-            figures = measure(held_out, independence)
-    penalties = {
-        "dense_penalty": None if kind == "one-hot" else validated.penalties.features,
-        "sparse_penalty": None if kind == "embedding" else validated.penalties.own,
-    }
-    validation = Validation(verdict_of(figures), counts.grouping, figures, penalties)
+        context = fit_context(
+            counts, logits, inventory.scaled.positive * evidence, inventory.scaled.negative * evidence
+        )
+        with_context = replace(held_out, logits=logits + context.held_out + correction)
+        if context.terms and (context_figures := measure(with_context, independence)).shows_signal:
+            terms = context.terms
+            held_out = with_context
+            figures = context_figures
+            verdict = verdict_of(figures)
 
-    head = flat_head(counts.base_rate, validation)
-    if not head.is_flat:
-        intercept, fitted = problem.intercept_and_weights(validated.fit)
-        names = design.weights(fitted)
-        guess = Guess()
-        if key_features.source.encoder.names and kind != "one-hot":
-            guess = _calibrated_guess(validated, key_features.guessed[numbers], intercept, positive, negative)
-        head = Head(intercept, Weights(names), validation, guess)
-        own = _refit_own(PlacedHead(head, numbers, key_features), validated, positive, negative)
-        by_key = {} if kind == "embedding" else {ALWAYS: own * factor}
-        head = replace(
-            head,
-            intercept=factor * (intercept + scaled.correction)
-            + (1 - factor) * flat_head(counts.base_rate, validation).intercept,
-            weights=Weights.of(names.times(factor) if factor else NameWeights(), by_key, context.terms),
+    penalties = {
+        "dense_penalty": None if kind == "one-hot" else inventory.validated.penalties.features,
+        "sparse_penalty": None if kind == "embedding" else inventory.validated.penalties.own,
+    }
+    validation = Validation(verdict, counts.grouping, figures, penalties)
+    head = (
+        flat_head(counts.base_rate, validation) if verdict == "no_signal" else inventory.head(factor, terms, validation)
+    )
+    return Fit(finish(PlacedHead(head, inventory.numbers, key_features), counts), held_out)
+
+
+class _InventoryFit:
+    """The cross-validated fit on the inventory alone. Its logits are on the scale of the scaled classes."""
+
+    def __init__(self, counts: Counts, key_features: KeyFeatures, kind: HeadKind) -> None:
+        self._counts = counts
+        self._key_features = key_features
+        self._kind = kind
+        self.numbers = key_features.numbers(counts.keys)
+        self.scaled = scale_classes(counts, _MAX_NEGATIVES_PER_POSITIVE)
+        # These two have a row for each key and a column for each fold.
+        self._positive = self._by_key_and_fold(self.scaled.positive)
+        self._negative = self._by_key_and_fold(self.scaled.negative)
+        self.base = math.log(self._positive.sum() / self._negative.sum())
+        no_features = Design(np.zeros((len(self.numbers), 0), np.float32))
+        self._design = no_features if kind == "one-hot" else key_features.design(self.numbers)
+        self._problem = Problem(self._design.matrix)
+        self.validated = cross_validate(self._problem, self._positive, self._negative, own=kind != "embedding")
+
+    def held_out(self, logits: Floats) -> HeldOut:
+        """Every cell with its true logit, given each key's logit in each fold."""
+        cells = self._counts.cells
+        of_cells = logits[cells["key"], folds(cells)] + self.scaled.correction
+        return HeldOut(cells, of_cells, folds(cells), self._counts.grouping != "rows", np.arange(len(cells)))
+
+    def head(self, factor: float, terms: list[TermWeights], validation: Validation) -> Head:
+        """The head, with the inventory's part of the logit multiplied by `factor`."""
+        intercept, fitted = self._problem.intercept_and_weights(self.validated.fit)
+        names = self._design.weights(fitted)
+        guesses = self._key_features.source.encoder.names and self._kind != "one-hot"
+        guess = self._calibrated_guess(intercept) if guesses else Guess()
+        own = self._own_weights(Head(intercept, Weights(names), validation, guess))
+        by_key = {} if self._kind == "embedding" else {ALWAYS: own * factor}
+        return Head(
+            intercept=self.base + factor * (intercept - self.base) + self.scaled.correction,
+            weights=Weights.of(names.times(factor) if factor else NameWeights(), by_key, terms),
+            validation=validation,
             guess=guess._replace(shift=guess.shift * factor),
         )
-    return Fit(finish(PlacedHead(head, numbers, key_features), counts), held_out)
 
+    def _by_key_and_fold(self, of_cells: Floats) -> Floats:
+        cells = self._counts.cells
+        return np.bincount(cells["key"] * FOLDS + folds(cells), of_cells, len(self.numbers) * FOLDS).reshape(-1, FOLDS)
 
-def _calibrated_guess(
-    validated: CrossValidated, guessed: Flags, intercept: float, positive: Floats, negative: Floats
-) -> Guess:
-    """Calibrate on held-out examples of domains that were in neither the visits nor the other folds."""
-    total = positive + negative
-    unseen = guessed[:, None] & (total > 0) & np.isclose(total, total.sum(axis=1, keepdims=True))
-    base = math.log(positive.sum() / negative.sum())
-    rises = validated.held_out[unseen] - base
-    line = fit_line(rises, base, positive[unseen], negative[unseen], _GUESS_PRIOR, _GUESS_SHIFT_ERROR)
-    slope = min(max(line.slope, 0.0), 1.0)
-    return Guess(line.shift + (slope - 1) * (intercept - base), slope)
+    def _calibrated_guess(self, intercept: float) -> Guess:
+        """Calibrate on held-out examples of domains that were in neither the visits nor the other folds."""
+        total = self._positive + self._negative
+        in_one_fold = (total > 0) & np.isclose(total, total.sum(axis=1, keepdims=True))
+        unseen = self._key_features.guessed[self.numbers][:, None] & in_one_fold
+        rises = self.validated.held_out[unseen] - self.base
+        line = fit_line(
+            rises, self.base, self._positive[unseen], self._negative[unseen], _GUESS_PRIOR, _GUESS_SHIFT_ERROR
+        )
+        slope = min(max(line.slope, 0.0), 1.0)
+        return Guess(line.shift + (slope - 1) * (intercept - self.base), slope)
 
-
-def _refit_own(placed: PlacedHead, validated: CrossValidated, positive: Floats, negative: Floats) -> Floats:
-    """Each key's own weight, on top of the calibrated guesses."""
-    shared = (placed.head.intercept + placed.name_logits(placed.numbers))[:, None]
-    all_positive = positive.sum(axis=1, keepdims=True)
-    total = all_positive + negative.sum(axis=1, keepdims=True)
-    return own_weights(shared, validated.fit.own, 1 / validated.penalties.own, all_positive, total)[0][:, 0]
+    def _own_weights(self, head: Head) -> Floats:
+        """Each key's own weight, fitted again on top of the head's calibrated guesses."""
+        shared = head.intercept + PlacedHead(head, self.numbers, self._key_features).name_logits(self.numbers)
+        positive = self._positive.sum(axis=1, keepdims=True)
+        total = positive + self._negative.sum(axis=1, keepdims=True)
+        own, _ = own_weights(shared[:, None], self.validated.fit.own, 1 / self.validated.penalties.own, positive, total)
+        return own[:, 0]

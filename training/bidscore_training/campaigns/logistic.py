@@ -123,11 +123,17 @@ class Problem:
 
 @dataclass(frozen=True)
 class CrossValidated:
-    """`fit` is on all the examples. `held_out` has each domain's logit in the fit that lacked each fold."""
+    """
+    Attributes:
+        fit: On all the examples.
+        held_out: Each domain's logit in the fit that lacked each fold.
+        untuned: The same at the penalties that the search started from, which no held-out example had a say in.
+    """
 
     fit: Fits
     penalties: Penalties
     held_out: Floats
+    untuned: Floats
 
 
 def cross_validate(problem: Problem, positive: Floats, negative: Floats, *, own: bool = True) -> CrossValidated:
@@ -144,6 +150,7 @@ def cross_validate(problem: Problem, positive: Floats, negative: Floats, *, own:
 
     best = len(grid[0]) // 2, len(grid[1]) // 2
     fits, loss = validated(fits, best)
+    untuned = fits.logits
     tried = {best}
     earlier = None
     while best != earlier:
@@ -159,7 +166,7 @@ def cross_validate(problem: Problem, positive: Floats, negative: Floats, *, own:
     penalties = Penalties(grid[0][best[0]], grid[1][best[1]])
     mean = replace(fits, **{name: each.mean(axis=1, keepdims=True) for name, each in vars(fits).items()})
     return CrossValidated(
-        problem.solve(mean, all_positive, all_negative, penalties, _FINAL_TOLERANCE), penalties, fits.logits
+        problem.solve(mean, all_positive, all_negative, penalties, _FINAL_TOLERANCE), penalties, fits.logits, untuned
     )
 
 

@@ -16,7 +16,7 @@ from bidscore_training.campaigns.head import Validation, flat_head
 from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.campaigns.logistic import Line, fit_line, log_loss
 from bidscore_training.campaigns.pool import Pool
-from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights, pool_names
+from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights
 from bidscore_training.campaigns.pool_names import Tallies
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared, finish
 from bidscore_training.campaigns.validation import Figures, HeldOut, confirmed_slope, measure, shrinkage, verdict_of
@@ -25,8 +25,8 @@ _QUARTERS = 4
 _LATER_SHARES = (0.1, 0.6)  # of each class, which the later days must hold to validate on
 _MAX_CELLS_FOR_ROUNDS = 300_000
 _MIN_CROSS_GAIN = 3.0  # in held-out log likelihood
-_GUESS_PRIOR = Line(shift=0.0, slope=0.8, slope_error=0.25)
-_GUESS_SHIFT_ERROR = 0.2
+_GUESS_PRIOR = Line(shift=0.0, slope=0.9, slope_error=0.25)
+_GUESS_SHIFT_ERROR = 1.0
 _MIN_SLOPE_SPREAD = 0.3  # between campaigns, however alike the others are
 _BORROWED_ERRORS = 2.5
 
@@ -114,19 +114,18 @@ def _rounds(pool: Pool, later: Sequence[Flags | None]) -> list[_Round]:
 def _choose(pool: Pool, first: _Round) -> tuple[Choices, Floats]:
     """Let one round decide on names and crosses. Also returns that round's logits."""
     training, held_out = first.training(pool), first.held_out(pool)
-    listed = Tallies(*map(pool.by_listing, training))
-    held_out_listed = Tallies(*map(pool.by_listing, held_out))
-    model = PoolModel.fit(pool, *training, Choices(pool_names(pool, listed).choose_penalties(held_out_listed)))
+    model = PoolModel.fit(pool, *training)
     if pool.crossed_levels:
         crossed = model.with_crosses()
         if log_loss(crossed.full.logits, *held_out) < log_loss(model.full.logits, *held_out) - _MIN_CROSS_GAIN:
             model = crossed
     if not any(model.choices.names):
         return model.choices, model.full.logits
-    return model.choices._replace(guess=_calibrated_guess(model, listed, held_out_listed)), model.full.logits
+    listed = (Tallies(*map(pool.by_listing, each)) for each in (training, held_out))
+    return model.choices._replace(guess_slope=_guess_slope(model, *listed)), model.full.logits
 
 
-def _calibrated_guess(model: PoolModel, training: Tallies, held_out: Tallies) -> Line:
+def _guess_slope(model: PoolModel, training: Tallies, held_out: Tallies) -> float:
     """Calibrate on held-out impressions of keys that were in neither the visits nor any campaign's training rows."""
     pool = model.pool
     trained = np.bincount(pool.listing_key, training.positive + training.negative) > 0
@@ -134,7 +133,7 @@ def _calibrated_guess(model: PoolModel, training: Tallies, held_out: Tallies) ->
     rises = (model.names.logits - model.name_centres[pool.listing_campaign])[unseen]
     classes = held_out.positive[unseen], held_out.negative[unseen]
     line = fit_line(rises, model.alone.logits[unseen] - rises, *classes, _GUESS_PRIOR, _GUESS_SHIFT_ERROR)
-    return line._replace(slope=min(max(line.slope, 0.0), 1.0))
+    return min(max(line.slope, 0.0), 1.0)
 
 
 def _held_out(pool: Pool, index: int, rounds: Sequence[_Round], logits: Sequence[Floats]) -> HeldOut:

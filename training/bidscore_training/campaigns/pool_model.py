@@ -14,7 +14,6 @@ from bidscore.arrays import Floats, Ints
 from bidscore.features.terms import PRESENT, features, switch
 from bidscore_training.campaigns.effects import Effects, Factor
 from bidscore_training.campaigns.head import ALWAYS, Guess, Head, Shared, TermWeights, Validation, Weights
-from bidscore_training.campaigns.logistic import Line
 from bidscore_training.campaigns.pool import Levels, Pool
 from bidscore_training.campaigns.pool_names import NameFit, NamePenalties, PoolNames, Tallies
 from bidscore_training.campaigns.predict import calibrating_shift
@@ -24,11 +23,11 @@ _MIN_CENTRED_COVERAGE = 0.95
 
 
 class Choices(NamedTuple):
-    """What validation decides for the whole pool. `guess` calibrates the logits of keys that have only a spelling."""
+    """What validation decides for the whole pool. `guess_slope` shrinks logits that rest on spelling alone."""
 
-    names: NamePenalties = NamePenalties()
+    names: NamePenalties
     crosses: bool = False
-    guess: Line = Line(0.0, 1.0, 0.0)
+    guess_slope: float = 1.0
 
 
 class _Split(NamedTuple):
@@ -50,21 +49,25 @@ class PoolModel:
     full: Effects
 
     @classmethod
-    def fit(cls, pool: Pool, positive: Floats, negative: Floats, choices: Choices) -> "PoolModel":
-        """Fit on these weights of each cell's classes."""
+    def fit(cls, pool: Pool, positive: Floats, negative: Floats, choices: Choices | None = None) -> "PoolModel":
+        """Fit on these weights of each cell's classes. With no `choices`, the penalties on names are chosen here."""
         tallies = Tallies(pool.by_listing(positive), pool.by_listing(negative))
-        names = pool_names(pool, tallies).fit(choices.names)
+        without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
+        pool_names = PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
+        choices = choices or Choices(pool_names.choose_penalties())
+        names = pool_names.fit(choices.names)
         traffic = tallies.negative + 1e-9
         centres = np.bincount(pool.listing_campaign, names.logits * traffic) / np.bincount(
             pool.listing_campaign, traffic
         )
         centre = centres[pool.listing_campaign]
-        guesses = centre + choices.guess.shift + choices.guess.slope * (names.logits - centre)
+        guesses = centre + choices.guess_slope * (names.logits - centre)
         offset = np.where(pool.key_features.guessed[pool.numbers][pool.listing_key], guesses, names.logits)
         full = Effects(pool.campaign, positive, negative, offset[pool.listing]).with_factors(
             pool.inventory_factors(pool.listing) + pool.factors(pool.field_levels)
         )
-        model = cls(pool, names, centres, choices._replace(crosses=False), _fit_alone(pool, tallies, offset), full)
+        alone = _fit_alone(pool, tallies, offset) if offset.any() else without_names
+        model = cls(pool, names, centres, choices._replace(crosses=False), alone, full)
         return model.with_crosses() if choices.crosses else model
 
     def with_crosses(self) -> "PoolModel":
@@ -115,12 +118,12 @@ class PoolWeights:
             with_fields = self._intercept(index, self._full_logits, model.full, factor) + self._centring * factor
             switched = features(self._switch, [PRESENT])
             terms.append(TermWeights((self._switch,), switched, np.array([with_fields - intercept])))
-        by_key = {}
+        by_key = {ALWAYS: np.zeros(len(pool.member_numbers[index]))}
         if self._alone.own is not None and self._inventory.own is not None:
             listings = pool.listings_of(index)
             by_key = self._by_key(self._alone.own[listings] * factor, self._inventory.own[listings] * factor)
-        line = model.choices.guess
-        guess = Guess(factor * (line.shift + (1 - line.slope) * float(model.name_centres[index])), line.slope)
+        slope = model.choices.guess_slope
+        guess = Guess(factor * (1 - slope) * float(model.name_centres[index]), slope)
         weights = Weights.of(model.names.own[index].times(factor), by_key, terms)
         return Head(intercept, weights, validation, guess, shared_factor=factor)
 
@@ -143,11 +146,6 @@ class PoolWeights:
             return split
         mean = np.log(np.average(np.exp(split.shared), weights=traffic[1:]))
         return split._replace(shared=split.shared - mean) if len(levels.term) == 1 else split
-
-
-def pool_names(pool: Pool, tallies: Tallies) -> PoolNames:
-    without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
-    return PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
 
 
 def _fit_alone(pool: Pool, tallies: Tallies, offset: Floats) -> Effects:

@@ -1,6 +1,6 @@
 """What the embedding, or else the spelling, of a key says about impression campaigns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,13 +8,15 @@ import numpy as np
 
 from bidscore.arrays import Floats, Ints
 from bidscore_training.campaigns.key_features import KeyFeatures, NameWeights
-from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Penalties, Problem, log_loss
+from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Penalties, Problem, own_weights
 from bidscore_training.campaigns.pool import Pool
 
+_NO_WEIGHTS = 1e9
 _PENALTIES = (30.0, 6.0, 1.5, 0.4)
 _MIN_GAIN = 3.0  # in held-out log likelihood, over the stronger penalty before
 _MIN_POSITIVES = 50  # for a campaign to get weights of its own
 _TRIAL_CAMPAIGNS = 8
+_KEY_FOLDS = 3
 
 
 class Tallies(NamedTuple):
@@ -48,21 +50,27 @@ class _Keys:
     ) -> None:
         self._design = key_features.design(numbers)
         self._problem = Problem(self._design.matrix, offset)
-        self._classes = tallies.positive[:, None], tallies.negative[:, None]
-        self._own_penalty = 1 / variance
-        self._fit = self._problem.start(*self._classes)
+        self._positive = tallies.positive[:, None]
+        self._negative = tallies.negative[:, None]
+        self._variance = variance
 
     def weights(self, penalty: float) -> NameWeights:
-        self._solve(penalty)
-        return self._design.weights(self._problem.intercept_and_weights(self._fit)[1])
+        classes = self._positive, self._negative
+        penalties = Penalties(penalty, 1 / self._variance)
+        fit = self._problem.solve(self._problem.start(*classes), *classes, penalties, SEARCH_TOLERANCE)
+        return self._design.weights(self._problem.intercept_and_weights(fit)[1])
 
-    def held_out_loss(self, penalty: float, held_out: Tallies) -> float:
-        self._solve(penalty)
-        return log_loss(self._fit.logits[:, 0], *held_out)
-
-    def _solve(self, penalty: float) -> None:
-        penalties = Penalties(penalty, self._own_penalty)
-        self._fit = self._problem.solve(self._fit, *self._classes, penalties, SEARCH_TOLERANCE)
+    def held_out_losses(self, penalties: Sequence[float]) -> Iterator[float]:
+        """Whole keys are left out in turn, since a name is of use only if it says something about other keys."""
+        is_held_out = np.random.default_rng(0).permutation(len(self._positive))[:, None] % _KEY_FOLDS == np.arange(
+            _KEY_FOLDS
+        )
+        training = self._positive * ~is_held_out, self._negative * ~is_held_out
+        held_out = self._positive * is_held_out, (self._positive + self._negative) * is_held_out
+        fits = self._problem.start(*training)
+        for penalty in penalties:
+            fits = self._problem.solve(fits, *training, Penalties(penalty, 1 / self._variance), SEARCH_TOLERANCE)
+            yield own_weights(fits.shared, np.zeros(is_held_out.shape), self._variance, *held_out)[1].sum()
 
 
 class PoolNames:
@@ -78,13 +86,13 @@ class PoolNames:
         large = [index for index in np.argsort(-positives, kind="stable") if positives[index] >= _MIN_POSITIVES]
         self._large: list[int] = large if len(pool.members) > 1 else []
 
-    def choose_penalties(self, held_out: Tallies) -> NamePenalties:
+    def choose_penalties(self) -> NamePenalties:
         if not (self._key_features.uses_grams or self._key_features.vectors.shape[1]):
             return NamePenalties()
-        shared = _best_penalty([(self._all_keys(), self._pooled(held_out))])
+        shared = _best_penalty([self._all_keys()])
         offsets = self.fit(NamePenalties(shared)).logits
         trials = self._large[:_TRIAL_CAMPAIGNS]
-        own = _best_penalty([(self._own_keys(index, offsets), self._of(index, held_out)) for index in trials])
+        own = _best_penalty([self._own_keys(index, offsets) for index in trials])
         return NamePenalties(shared, own)
 
     def fit(self, penalties: NamePenalties) -> NameFit:
@@ -117,19 +125,15 @@ class PoolNames:
         return Tallies(*(each[self._pool.listings_of(index)] for each in tallies))
 
 
-def _best_penalty(trials: Sequence[tuple[_Keys, Tallies]]) -> float | None:
-    """Weaken the penalty, from one that allows no weights, for as long as held-out examples gain."""
-
-    def loss(penalty: float) -> float:
-        return sum(keys.held_out_loss(penalty, held_out) for keys, held_out in trials)
-
+def _best_penalty(trials: Sequence[_Keys]) -> float | None:
+    """Weaken the penalty, from one that allows no weights, for as long as the keys that are left out gain."""
+    losses = map(sum, zip(*(keys.held_out_losses((_NO_WEIGHTS, *_PENALTIES)) for keys in trials), strict=True))
     best = None
-    best_loss = last_loss = loss(1e9)
-    for penalty in _PENALTIES:
-        penalty_loss = loss(penalty)
-        if penalty_loss >= last_loss:
+    best_loss = last_loss = next(losses, 0.0)
+    for penalty, loss in zip(_PENALTIES, losses, strict=False):
+        if loss >= last_loss:
             break
-        if penalty_loss < best_loss - _MIN_GAIN:
-            best, best_loss = penalty, penalty_loss
-        last_loss = penalty_loss
+        if loss < best_loss - _MIN_GAIN:
+            best, best_loss = penalty, loss
+        last_loss = loss
     return best

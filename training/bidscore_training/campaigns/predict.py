@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from bidscore.arrays import Floats, Ints
 from bidscore.features.encoding import positions
@@ -17,7 +16,8 @@ from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, Shared, 
 from bidscore_training.campaigns.key_features import KeyFeatures
 
 MIN_PROVING_CONVERTERS = 3
-_CAP_WITHOUT_PROOF = math.log(2)
+_PROVEN_QUANTILE = 0.75
+_MAX_LIFT_WITHOUT_PROOF = 2.0
 
 
 @dataclass(frozen=True)
@@ -141,40 +141,25 @@ def calibrating_shift(logits: Floats, traffic: Floats, rate: float) -> float:
     return shift
 
 
-class _Proof(NamedTuple):
-    """Keys that several people converted on, and that score above the base rate."""
-
-    keys: Ints
-    typical_rise: float  # in logit, at the middle one of their conversions
-
-
 def _with_capped_guesses(placed: PlacedHead, counts: Counts) -> Head:
     """Anyone can register a name full of the right words, so spelling alone must rank below proven inventory."""
     head = placed.head
-    base = math.log(counts.base_rate / (1 - counts.base_rate))
-    rises = placed.key_logits(placed.numbers) - base
-    proof = _proof(rises, counts)
-    if len(proof.keys):
-        allowed = max(proof.typical_rise - math.log(2), proof.typical_rise / 2)
+    lifts = expit(placed.key_logits(placed.numbers)) / counts.base_rate
+    proven = np.flatnonzero((counts.converters >= MIN_PROVING_CONVERTERS) & (lifts > 1))
+    if len(proven):
+        good = np.quantile(lifts[proven], _PROVEN_QUANTILE, weights=counts.converters[proven], method="inverted_cdf")
+        max_lift = max(good / 2, math.sqrt(good))
     else:
-        allowed = min(_CAP_WITHOUT_PROOF, max(rises.max(), 0) / 2)
-    capped = replace(head, guess=head.guess._replace(cap=base + allowed - head.intercept))
+        max_lift = min(math.sqrt(max(lifts.max(), 1)), _MAX_LIFT_WITHOUT_PROOF)
+    cap = float(logit(max_lift * counts.base_rate)) - head.intercept
+    capped = replace(head, guess=head.guess._replace(cap=cap))
     if ALWAYS not in head.weights.by_key:
         return capped
     # A proven key keeps its score: its own weight takes on what the cap removes.
-    numbers = placed.numbers[proof.keys]
+    numbers = placed.numbers[proven]
     own = head.weights.by_key[ALWAYS].copy()
-    own[proof.keys] += placed.name_logits(numbers) - replace(placed, head=capped).name_logits(numbers)
+    own[proven] += placed.name_logits(numbers) - replace(placed, head=capped).name_logits(numbers)
     return replace(capped, weights=replace(head.weights, by_key=head.weights.by_key | {ALWAYS: own}))
-
-
-def _proof(rises: Floats, counts: Counts) -> _Proof:
-    keys = np.flatnonzero((counts.converters >= MIN_PROVING_CONVERTERS) & (rises > 0))
-    if not len(keys):
-        return _Proof(keys, 0.0)
-    keys = keys[rises[keys].argsort()]
-    conversions = counts.converters[keys].cumsum()
-    return _Proof(keys, float(rises[keys[conversions.searchsorted(conversions[-1] / 2)]]))
 
 
 def _by_number(weights: Weights, numbers: Ints, keys: int) -> dict[str, Floats]:
