@@ -159,9 +159,8 @@ def scale(*, rows: int = 10_000_000, campaigns: int = 1000, rounds: int = 2, pee
             print(f"Vowpal Wabbit: {spread(theirs)} s; bidscore takes {ratios(ours, theirs)} times as long")
             sample = later.to_pandas()
             peer_auc = click_peers.pooled_auc(sample, click_peers.predict_vw(later, folder / "model.vw"))
-            print(
-                f"AUC over later rows: bidscore {click_peers.pooled_auc(sample, _in_process(store, sample)):.3f}, Vowpal Wabbit {peer_auc:.3f}"
-            )
+            own_auc = click_peers.pooled_auc(sample, _in_process(store, sample))
+            print(f"AUC over later rows: bidscore {own_auc:.3f}, Vowpal Wabbit {peer_auc:.3f}")
 
 
 def _in_process(store: Path, log: pd.DataFrame) -> Floats:

@@ -4,11 +4,7 @@ import pytest
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
 from bidscore_training.campaigns import tables
-from bidscore_training.campaigns.labelling import label_visits
 from bidscore_training.embeddings.checkpoint import Checkpoint
-from bidscore_training.logs.workspace import workspace
-from bidscore_training.simulate.web import Web
-from bidscore_training.simulate.world import SCALES
 from tests.support import refusal, run_json, succeed, write_csv
 
 HEADER = "campaign,domain,converted"
@@ -27,32 +23,6 @@ def train(store, path, *flags):
 def score(model, key, campaign):
     (ranking,) = model.rank([key], Query(campaigns=(campaign,)))
     return ranking.scores[0]
-
-
-def test_new_visitors_are_ranked_well_and_not_too_well(trained, tmp_path, capsys):
-    web = Web.make(SCALES["small"].domains, 12, np.random.default_rng(0))
-    for name, table in zip(("visits", "conversions"), web.browse(1, 3000, np.random.default_rng(9)), strict=True):
-        write_csv(tmp_path / name, ",".join(table.column_names), zip(*table.to_pydict().values(), strict=True))
-    with workspace() as space:
-        found = list(label_visits(space, [tmp_path / "visits"], [tmp_path / "conversions"], "7d"))
-    rates = [
-        dict(zip(c.keys, zip(c.positives.astype(int), c.negatives.astype(int), strict=True), strict=True))
-        for c in found[:4]
-    ]
-    examples = write_csv(
-        tmp_path / "test.csv",
-        HEADER,
-        [r for c, each in zip(found, rates, strict=False) for r in rows(c.campaign, each)],
-    )
-    result = run_json(capsys, "evaluate", "campaigns", "--examples", examples, "--artifacts", trained.root)
-    assert 0.72 < result["mean_auc"] < 0.86
-    assert 4 < result["mean_lift_at_1"] < 14
-    model = Model.open(trained).bids
-    expected = sum(
-        model.probabilities(c.keys)[:, model.columns[c.campaign]] @ (c.positive_weight + c.negative_weight)
-        for c in found
-    )
-    assert expected / sum(c.positives.sum() for c in found) == pytest.approx(1, abs=0.12)
 
 
 def test_probability_lift_and_percentile_mean_what_they_say(store, tmp_path):

@@ -138,6 +138,27 @@ def test_one_persons_domain_is_never_named_and_a_formula_stays_text(tmp_path, ca
     assert "Left out 1 learnt domains" in said.err
 
 
+def test_a_domain_known_only_from_examples_is_listed_and_reported(store, tmp_path, capsys):
+    counts = {
+        "best.example": (163, 400),
+        "poor.example": (2, 900),
+        "motordaily.example": (72, 3000),
+        "rare.example": (1, 1),
+    }
+    rows = [("x", key, label) for key, (yes, no) in counts.items() for label in [1] * yes + [0] * no]
+    common = ("--artifacts", store.root)
+    succeed(
+        "train", "campaigns", "--examples", write_csv(tmp_path / "a.csv", "campaign,domain,converted", rows), *common
+    )
+    succeed("report", "--output", tmp_path / "report.html", *common)
+    capsys.readouterr()
+    succeed("export", "x", *common)
+    factors = {row["domain"]: float(row["bid_factor"]) for row in csv.DictReader(io.StringIO(capsys.readouterr().out))}
+    assert (factors["best.example"], factors["poor.example"], "rare.example" in factors) == (5, 0.2, False)
+    report = (tmp_path / "report.html").read_text()
+    assert ("best.example" in report, "poor.example" in report, "rare.example" in report) == (True, True, False)
+
+
 def test_a_bad_export_names_its_cause_and_leaves_the_file(trained, tmp_path, capsys):
     (tmp_path / "list").write_text("kept")
     common = ("--output", tmp_path / "list", "--artifacts", trained.root)

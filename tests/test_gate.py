@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bidscore.scoring.model import Model
-from tests.support import run_json, succeed, write_csv
+from tests.support import refusal, run_json, succeed, write_csv
 
 HEADER = "campaign,domain,converted"
 
@@ -33,9 +33,71 @@ def test_a_broken_feed_keeps_its_campaigns_earlier_data_and_the_others_publish(s
     assert train(rows("a", *broken), force=["--force"])[1][0] == pytest.approx(broken[0] / 1000, rel=0.15)
 
 
+def topical_rows(world, campaign, count, seed, first_day=0, words=("motor", "engine", "garage", "rally", "wheel")):
+    """Ten days of examples, in which domains with these words convert."""
+    random = np.random.default_rng(seed)
+    domains = [line.split(",")[2] for line in (world / "visits.csv").read_text().splitlines()[1:]]
+    for at, domain in enumerate(random.choice(domains, count).tolist()):
+        when = 1_741_046_400 + (first_day + at * 10 / count) * 86_400
+        yield campaign, domain, int(random.random() < (0.2 if domain.startswith(words) else 0.005)), round(when)
+
+
+def train_on(capsys, store, path, rows, *flags):
+    write_csv(path, HEADER + ",timestamp", rows)
+    return run_json(capsys, "train", "campaigns", "--examples", path, "--artifacts", store.root, *flags)
+
+
+def test_a_feed_that_was_cut_off_is_held_and_strict_exits_non_zero(store, world, tmp_path, capsys):
+    path = tmp_path / "a.csv"
+    train_on(capsys, store, path, topical_rows(world, "a", 30_000, 0), "--strict")
+    assert "its positives fell from" in train_on(capsys, store, path, topical_rows(world, "a", 1500, 1))["held"]["a"]
+    command = ("train", "campaigns", "--examples", path, "--artifacts", store.root)
+    assert "--strict: 1 held back: a" in refusal(capsys, *command, "--strict")
+    assert train_on(capsys, store, path, topical_rows(world, "a", 20_000, 2, first_day=3))["held"] == {}
+
+
+def test_a_candidate_that_loses_to_the_serving_model_on_new_days_is_held(store, world, tmp_path, capsys):
+    path = tmp_path / "a.csv"
+    train_on(capsys, store, path, topical_rows(world, "a", 30_000, 0))
+    # Ten days of another campaign's conversions arrived under this one's name, and then two days of its own.
+    mixed_up = topical_rows(world, "a", 30_000, 1, words=("travel", "voyage", "island", "harbour", "flight"))
+    own = list(topical_rows(world, "a", 30_000, 2, first_day=10))[:3000]
+    assert "the serving model ranks" in train_on(capsys, store, path, [*mixed_up, *own])["held"]["a"]
+
+
+def test_a_first_publication_with_days_of_dead_tracking_is_held(store, world, tmp_path, capsys):
+    rows = [
+        (*row[:2], row[2] * (not 9000 <= at < 21_000), row[3])
+        for at, row in enumerate(topical_rows(world, "a", 30_000, 0))
+    ]
+    result = train_on(capsys, store, tmp_path / "a.csv", [*rows, *topical_rows(world, "b", 5000, 1)])
+    assert "from 2025-03-07 to 2025-03-10 it has 40% of its traffic and 0% of its positives" in result["held"]["a"]
+    assert {"a", "b"} & set(Model.open(store).bids.names) == {"b"}
+    only_a = write_csv(tmp_path / "b.csv", HEADER + ",timestamp", rows)
+    assert "nothing to publish" in refusal(capsys, "train", "campaigns", "--examples", only_a, "--artifacts", tmp_path)
+    assert train_on(capsys, store, tmp_path / "a.csv", rows, "--force")["held"] == {}
+
+
+def test_embeddings_that_do_worse_are_not_served_and_new_examples_still_publish(store, world, tmp_path, capsys):
+    header, *lines = (world / "visits.csv").read_text().splitlines()
+    shuffled = np.random.default_rng(0).permutation([line.rpartition(",")[2] for line in lines])
+    broken = [f"{line.rpartition(',')[0]},{domain}" for line, domain in zip(lines[:20_000], shuffled, strict=False)]
+    (tmp_path / "visits.csv").write_text("\n".join([header, *broken]))
+    sizes = ("--buckets", 9000, "--rows", 5000, "--dimension", 4, "--epochs", 2, "--fresh")
+    succeed("train", "embeddings", tmp_path / "visits.csv", *sizes, "--artifacts", store.root)
+    serving = store.manifest().bids.embedding
+    rows = list(topical_rows(world, "new", 5000, 0))
+    held = train_on(capsys, store, tmp_path / "a.csv", rows)["held"]
+    assert len(held) > 5
+    assert all("on the new embeddings" in reason for reason in held.values())
+    assert (store.manifest().bids.embedding, "new" in Model.open(store).bids.names) == (serving, True)
+    train_on(capsys, store, tmp_path / "a.csv", rows, "--force")
+    assert store.manifest().bids.embedding != serving
+
+
 @pytest.mark.parametrize(("rate", "cause"), [(None, "AUC fell"), (0.5, "base rate")])
 def test_a_broken_feed_keeps_its_sites_earlier_model(store, world, tmp_path, capsys, rate, cause):
-    table = [line.split(",") for line in (world / "events.csv").read_text().splitlines()[1:6000]]
+    table = [line.split(",") for line in (world / "events.csv").read_text().splitlines()[1:9000]]
     chance = rate or store.manifest().sites["shop"].summary.base_rate
     noise = np.random.default_rng(0).random(len(table)) < chance
     path = write_csv(
@@ -46,6 +108,7 @@ def test_a_broken_feed_keeps_its_sites_earlier_model(store, world, tmp_path, cap
     command = ("train", "clickgraph", path, "--site", "shop", "--epochs", 1, "--threads", 1, "--artifacts", store.root)
     version = store.current()
     assert cause in run_json(capsys, *command)["held"]["shop"]
+    assert "--strict" in refusal(capsys, *command, "--strict")
     assert store.current() == version
     succeed(*command, "--force")
     assert store.current() != version

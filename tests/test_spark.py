@@ -8,6 +8,7 @@ import pytest
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
+from bidscore_training.campaigns import impressions
 from bidscore_training.campaigns.examples import read_examples
 from bidscore_training.campaigns.labelling import label_visits
 from bidscore_training.embeddings.ledger import find_new_rows
@@ -65,7 +66,10 @@ def both(spark, folder):
 
 
 def plain(counts):
-    return [(c.campaign, c.keys, c.cells.tolist(), c.converters.tolist(), c.data_through, c.people) for c in counts]
+    return [
+        (c.campaign, c.keys, c.cells.tolist(), c.values, c.converters.tolist(), c.data_through, c.people)
+        for c in counts
+    ]
 
 
 def test_both_engines_give_the_same_trails(spark, logs, tmp_path):
@@ -107,6 +111,15 @@ def test_spark_knows_a_log_that_the_first_release_learnt(spark, tmp_path):
     space = Workspace(tmp_path, spark, Reading())
     space.read(visits=[changed_table(tmp_path / "visits.csv")])
     assert find_new_rows(spark, [TABLE_ENTRY]) == ({0: 3}, [])
+
+
+def test_both_engines_give_the_same_counts_of_impressions(spark, world, tmp_path, monkeypatch):
+    monkeypatch.setattr(impressions, "MAX_ROWS", 3000)
+    (tmp_path / "a.csv").write_text("\n".join((world / "impressions.csv").read_text().splitlines()[:6000]))
+    with both(spark, tmp_path) as spaces:
+        embedded, clustered = (plain(impressions.read_impressions(space, [tmp_path / "a.csv"])) for space in spaces)
+    assert embedded == clustered
+    assert (len(embedded), sum(len(each[2]) for each in embedded) < 4000) == (4, True)
 
 
 def test_an_executors_refusal_reaches_the_user(spark, logs, tmp_path, capsys):

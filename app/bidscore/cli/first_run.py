@@ -5,10 +5,15 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
-from bidscore.cli import train
+from bidscore.cli import rules, train
 from bidscore.cli.options import Seed
 from bidscore.console import note
 from bidscore.write_errors import writing_to
+
+_DEMO_RULES = """
+campaigns.tyres-display = {value = 0.25, max_cpm = 12.0}
+campaigns.tyres = {base_cpm = 2.0, max_cpm = 12.0}
+"""
 
 
 def simulate(folder: Path, /, *, scale: Literal["small", "paper"] = "small", seed: Seed = 0) -> None:
@@ -41,9 +46,12 @@ def demo(*, host: str | None = None, port: int | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="bidscore-demo-") as folder:
         store = Path(folder) / "artifacts"
         note("Training on simulated data, in a store that is deleted on exit.")
-        visits, conversions, events, _ = world.simulate(Path(folder), world.SCALES["small"], 0)
+        visits, conversions, events, impressions = world.simulate(Path(folder), world.SCALES["small"], 0)
         train.embeddings(visits, buckets=200_000, rows=20_000, dimension=32, artifacts=store)
         train.campaigns(visits=[visits], conversions=[conversions], artifacts=store)
+        train.campaigns(impressions=[impressions], goal="click", artifacts=store)
+        (Path(folder) / "rules.toml").write_text(_DEMO_RULES)
+        rules.set_rules(Path(folder) / "rules.toml", artifacts=store)
         train.clickgraph(events, site="shop", artifacts=store)
         supervisor.serve(Settings.model_construct(host=given.host, port=given.port, artifacts=store), _suggest)
 
@@ -52,5 +60,11 @@ def _suggest(url: str) -> None:
     bid = {"id": "r1", "imp": [{"id": "1"}], "site": {"domain": "motordaily.example"}}
     print(f"\nServing simulated models, until Ctrl-C. Open {url}/ to try them, or {url}/docs. Or:\n")
     print(f"curl '{url}/v1/score?top=3' -d '{json.dumps(bid)}'")
+    slots = [
+        {"id": "top", "banner": {"w": 300, "h": 600, "pos": 1}},
+        {"id": "foot", "banner": {"w": 320, "h": 50, "pos": 3}},
+    ]
+    priced = f"curl '{url}/v1/score?campaigns=tyres-display&per_imp=true' -d '{json.dumps(bid | {'imp': slots})}'"
     session = {"events": [{"page": "/pricing", "dwell_seconds": 41}, {"page": "/demo"}], "top": 3}
-    print(f"curl '{url}/v1/sites/shop/predict' -d '{json.dumps(session)}'\n", flush=True)
+    print(f"curl '{url}/v1/sites/shop/predict' -d '{json.dumps(session)}'")
+    print(priced + "\n", flush=True)

@@ -1,7 +1,9 @@
 // Tries the server through its public routes.
 
+const INVENTORY = ["id", "publisher.id", "content.channel.name", "content.genre"];
 const READ = ["id", "imp", "tmax", "site.domain", "site.page", "dooh.domain", "app.bundle", "app.storeurl",
-  "device.devicetype", "device.geo.country", "device.geo.utcoffset"];
+  "device.devicetype", "device.geo.country", "device.geo.region", "device.geo.utcoffset",
+  ...["site", "app"].flatMap((kind) => INVENTORY.map((path) => `${kind}.${path}`))];
 const BASES = {
   embedding: () => "It was learnt from visits.",
   examples: () => "It is known only from campaigns' examples.",
@@ -60,7 +62,7 @@ function score() {
     const listed = (read) => sent.filter((path) => READ.includes(path) === read).join(", ") || "nothing";
     const named = inventory.key
       ? [element("strong", {}, inventory.key), `, from ${inventory.source}. ${BASES[inventory.basis](inventory.matched)}`]
-      : ["The request names no site or app, so these are base rates."];
+      : ["The request names no site or app."];
     const rows = scores.map((s) => [s.campaign, times(s.lift), percent(s.probability), s.percentile.toFixed(1)]);
     return [
       element("p", {}, ...named),

@@ -21,6 +21,10 @@ _PRIOR_LEVELS = 3  # the prior variance counts as much as this many well-measure
 _MAX_SWEEPS = 12
 _MIN_GAIN = 1e-4  # of log likelihood in a sweep, for each positive
 _INTERCEPT_PENALTY = 1e-3
+# Each variance is estimated as if the other factors' weights were known. Where factors overlap, as a domain and its
+# placements do, that comes out too small, so the last sweeps allow more. This much makes later days calibrated.
+_VARIANCE_CORRECTION = 1.7
+_FINAL_SWEEPS = 2
 
 
 @dataclass
@@ -66,6 +70,10 @@ class Effects:
         for _ in range(_MAX_SWEEPS // 2 if self.factors else _MAX_SWEEPS):
             if grown._sweep() < _MIN_GAIN * self._positive.sum():
                 break
+        for _ in range(_FINAL_SWEEPS):
+            grown._step(grown._intercepts, _INTERCEPT_PENALTY)
+            for factor in grown.factors:
+                grown._step(factor, 1 / (_VARIANCE_CORRECTION * factor.variance))
         return grown
 
     def _sweep(self) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from statistics import fmean
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from bidscore_training.gate import auc_collapse, volume_or_rate_change
 from bidscore_training.times import DAY, iso
 
 _MIN_AUC_DEFICIT = 0.03
-_MAX_MEAN_REFIT_LOSS = 0.02
+_MAX_REFIT_LOSS = 0.01  # of AUC, on average
+_MIN_REFITS_TO_AVERAGE = 3
 _MAX_STRETCHES = 40
 _QUIET_SHARES = (0.2, 0.8)  # of the traffic
 _QUIET_RATE = 0.1  # of the rate on the other days
@@ -63,11 +63,14 @@ def refit_objections(refitted: Mapping[str, Fitted], serving: Mapping[str, Fitte
         for name, each in refitted.items()
         if serving[name].campaign.summary.verdict == "good"
     }
-    broad = bool(aucs) and fmean(before - after for before, after in aucs.values()) > _MAX_MEAN_REFIT_LOSS
+    losses = np.array([before - after for before, after in aucs.values()])
+    broad = len(losses) >= _MIN_REFITS_TO_AVERAGE and losses.mean() > max(
+        _MAX_REFIT_LOSS, 3 * losses.std() / len(losses) ** 0.5
+    )
     return {
         name: f"on the new embeddings its validation AUC fell from {before:.3f} to {after:.3f}"
         for name, (before, after) in aucs.items()
-        if auc_collapse(before, after) or (broad and before - after > _MAX_MEAN_REFIT_LOSS)
+        if auc_collapse(before, after) or (broad and before - after > _MAX_REFIT_LOSS)
     }
 
 

@@ -12,7 +12,7 @@ from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Penalties, Pr
 from bidscore_training.campaigns.pool import Pool
 
 _NO_WEIGHTS = 1e9
-_PENALTIES = (30.0, 6.0, 1.5, 0.4)
+_PENALTIES = (10.0, 3.0, 1.0, 0.3)
 _MIN_GAIN = 3.0  # in held-out log likelihood, over the stronger penalty before
 _MIN_POSITIVES = 50  # for a campaign to get weights of its own
 _TRIAL_CAMPAIGNS = 8

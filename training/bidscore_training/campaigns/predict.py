@@ -16,7 +16,6 @@ from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, Shared, 
 from bidscore_training.campaigns.key_features import KeyFeatures
 
 MIN_PROVING_CONVERTERS = 3
-_PROVEN_QUANTILE = 0.75
 _MAX_LIFT_WITHOUT_PROOF = 2.0
 
 
@@ -147,8 +146,9 @@ def _with_capped_guesses(placed: PlacedHead, counts: Counts) -> Head:
     lifts = expit(placed.key_logits(placed.numbers)) / counts.base_rate
     proven = np.flatnonzero((counts.converters >= MIN_PROVING_CONVERTERS) & (lifts > 1))
     if len(proven):
-        good = np.quantile(lifts[proven], _PROVEN_QUANTILE, weights=counts.converters[proven], method="inverted_cdf")
-        max_lift = max(good / 2, math.sqrt(good))
+        weights = counts.converters[proven]
+        middling, good = np.quantile(lifts[proven], (0.5, 0.75), weights=weights, method="inverted_cdf")
+        max_lift = max(middling / 2, math.sqrt(good))
     else:
         max_lift = min(math.sqrt(max(lifts.max(), 1)), _MAX_LIFT_WITHOUT_PROOF)
     cap = float(logit(max_lift * counts.base_rate)) - head.intercept

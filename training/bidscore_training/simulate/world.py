@@ -32,10 +32,14 @@ SCALES = {"small": Scale(1300, 12, 6000, 4000), "paper": Scale(250_000, 40, 420_
 def simulate(folder: Path, scale: Scale, seed: int) -> list[Path]:
     """Write the visits, conversions, events and impressions, and return their paths in that order."""
     paths = [folder / f"{name}.csv" for name in ("visits", "conversions", "events", "impressions")]
-    if any(path.exists() for path in paths) and not (folder / _MARKER).exists():
+    marker = (folder / _MARKER).read_text() if (folder / _MARKER).exists() else ""
+    # A marker that does not mention impressions is from a release that wrote none.
+    if any(path.exists() for path in paths[3 if marker else 0 :]) and "impressions" not in marker:
         raise BidscoreError(f"{folder} holds logs that are not simulated, and they would be overwritten")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).write_text(f"The logs here were made up by `bidscore simulate`, with seed {seed}.\n")
+    (folder / _MARKER).write_text(
+        f"The visits, conversions, events and impressions here were made up by `bidscore simulate`, with seed {seed}.\n"
+    )
     random = np.random.default_rng(seed)
     web = Web.make(scale.domains, scale.campaigns, random)
     for first in range(0, scale.visitors, _VISITORS_AT_ONCE):
