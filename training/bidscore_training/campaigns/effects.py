@@ -19,7 +19,7 @@ from bidscore.arrays import Floats, Ints
 _PRIOR_VARIANCE = 0.03
 _PRIOR_LEVELS = 3  # the prior variance counts as much as this many well-measured levels
 _MAX_SWEEPS = 12
-_MIN_GAIN = 1e-4  # of log likelihood in a sweep, for each positive
+_MIN_GAIN = 3e-4  # of log likelihood in a sweep, for each positive
 _INTERCEPT_PENALTY = 1e-3
 # Each variance is estimated as if the other factors' weights were known. Where factors overlap, as a domain and its
 # placements do, that comes out too small, so the last sweeps allow more. This much makes later days calibrated.
@@ -44,14 +44,14 @@ class Effects:
     """A fit in progress. Cells with no weight take no part in it, and are still scored."""
 
     def __init__(self, campaign: Ints, positive: Floats, negative: Floats, offset: Floats) -> None:
-        self._positive = positive
-        self._total = positive + negative
+        self._positive = positive.astype(np.float32)
+        self._total = (positive + negative).astype(np.float32)
         self._intercepts = Factor(campaign + 1, int(campaign.max()) + 2)
         self.factors: list[Factor] = []
         odds = np.exp(offset)
         start = (np.bincount(campaign, positive) + 0.1) / (np.bincount(campaign, negative * odds) + 0.1)
         self._intercepts.weights[1:] = np.log(start)
-        self._odds = odds * start[campaign]
+        self._odds = (odds * start[campaign]).astype(np.float32)
 
     @property
     def intercepts(self) -> Floats:
@@ -59,22 +59,40 @@ class Effects:
 
     @property
     def logits(self) -> Floats:
-        return np.log(self._odds)
+        return np.log(self._odds, dtype=np.float64)
 
     def with_factors(self, factors: list[Factor]) -> "Effects":
         """The fit that has these factors too. It carries on from this one, which is left as it is."""
-        grown = copy(self)
-        grown._odds = self._odds.copy()
-        grown._intercepts = replace(self._intercepts)
-        grown.factors = [replace(factor) for factor in (*self.factors, *factors)]
-        for _ in range(_MAX_SWEEPS // 2 if self.factors else _MAX_SWEEPS):
+        grown = self._copy_with(factors)
+        for _ in range(_MAX_SWEEPS // 3 if self.factors else _MAX_SWEEPS):
             if grown._sweep() < _MIN_GAIN * self._positive.sum():
                 break
-        for _ in range(_FINAL_SWEEPS):
-            grown._step(grown._intercepts, _INTERCEPT_PENALTY)
-            for factor in grown.factors:
-                grown._step(factor, 1 / (_VARIANCE_CORRECTION * factor.variance))
+        grown._settle(_FINAL_SWEEPS)
         return grown
+
+    def resuming(self, earlier: "Effects") -> "Effects":
+        """The fit that starts from the weights and keeps the variances of one on most of the same cells."""
+        resumed = self._copy_with(earlier.factors)
+        for factor in resumed.factors:
+            resumed._odds *= np.exp(factor.weights).astype(np.float32)[factor.level]
+        for _ in range(_FINAL_SWEEPS):
+            resumed._step(resumed._intercepts, _INTERCEPT_PENALTY)
+        resumed._settle(2 * _FINAL_SWEEPS)
+        return resumed
+
+    def _copy_with(self, factors: list[Factor]) -> "Effects":
+        copied = copy(self)
+        copied._odds = self._odds.copy()
+        copied._intercepts = replace(self._intercepts)
+        copied.factors = [replace(factor) for factor in (*self.factors, *factors)]
+        return copied
+
+    def _settle(self, sweeps: int) -> None:
+        """Step every factor with its variance corrected and held still."""
+        for _ in range(sweeps):
+            self._step(self._intercepts, _INTERCEPT_PENALTY)
+            for factor in self.factors:
+                self._step(factor, 1 / (_VARIANCE_CORRECTION * factor.variance))
 
     def _sweep(self) -> float:
         """Step every factor once. Returns about how much the log likelihood gained."""
@@ -97,11 +115,11 @@ def _newton_step(
     """Move `weights`, and `odds` with them. Returns the gain, and how many levels the data have measured."""
     sums = np.zeros((len(weights), 2))
     for cell in range(len(level)):
-        miss = 1 / (1 + odds[cell])
-        expected = total[cell] * (1 - miss)
+        miss = np.float32(1) / (np.float32(1) + odds[cell])
+        expected = total[cell] * odds[cell] * miss
         sums[level[cell], 0] += positive[cell] - expected
         sums[level[cell], 1] += expected * miss
-    change = np.ones(len(weights))
+    change = np.ones(len(weights), np.float32)
     gain = 0.0
     measured_levels = 0.0
     for index in range(1, len(weights)):

@@ -145,10 +145,13 @@ class Fitter:
     def _fit_pool(
         self, jobs: Sequence[Job], lenders: Sequence[Job], judge: Judge, fits: Fits, threads: ThreadPoolExecutor
     ) -> None:
-        counts = {job: self._archive.counts(job.examples, job.name) for job in (*jobs, *lenders)}
+        every = [*jobs, *lenders]
+        counts = dict(
+            zip(every, threads.map(lambda job: self._archive.counts(job.examples, job.name), every), strict=True)
+        )
         fits.held |= {job.name: reason for job in jobs if (reason := judge(counts[job], None))}
         while sound := [job for job in jobs if job.name not in fits.held]:
-            shared, pool_fits = fit_pool([counts[job] for job in (*sound, *lenders)], self.key_features)
+            shared, pool_fits = fit_pool([counts[job] for job in (*sound, *lenders)], self.key_features, self._threads)
             own = [(job, counts[job], fit) for job, fit in zip(sound, pool_fits, strict=False)]
             held = {job.name: reason for job, each, fit in own if (reason := judge(each, fit))}
             if not held:

@@ -19,14 +19,13 @@ from bidscore_training.logs.workspace import Workspace
 OUTCOME_COLUMNS: dict[Goal, str] = {"click": "clicks", "conversion": "conversions"}
 MIN_IMPRESSIONS = 20  # for a field's value to be learnt
 MIN_ROWS = 2  # the same, however much a sampled row weighs
-MAX_ROWS = 1_500_000  # beyond which the rows with no outcome are sampled
-_NEGATIVES_PER_POSITIVE = 10
+MAX_ROWS = 1_000_000  # beyond which the rows with no outcome are sampled
+_NEGATIVES_PER_POSITIVE = 8
 _MIN_NEGATIVES = 500
 
-_WEIGHTED = "sum((coalesce(weight, 1) * {0})::DECIMAL(28, 9))::DOUBLE"
-_TOTALS = f"""SELECT campaign, file, count(*) AS n, sum(impressions) AS seen, sum({{outcome}}) AS positives,
-        {_WEIGHTED.format("impressions")} AS traffic
-    FROM impressions WHERE {{outcome}} IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2"""
+_TOTALS = """SELECT campaign, file, count(*) AS n, sum(impressions) AS seen, sum({outcome}) AS positives,
+        sum(coalesce(weight, 1) * impressions) AS traffic
+    FROM impressions WHERE {outcome} IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2"""
 _COMMON = 'SELECT "{0}" FROM impressions WHERE "{0}" IS NOT NULL GROUP BY 1 HAVING sum(impressions) >= {1}'
 # Multiples of the golden ratio spread the lines evenly between 0 and 1, and alike on every engine.
 _DRAW = "(line % 2147483648 * 2654435761 + file * 40503) % 4294967296 / 4294967296.0"
@@ -34,9 +33,9 @@ _ROWS = f"""SELECT *, {{outcome}} AS positive, greatest(impressions - {{outcome}
         if({{outcome}} > 0, 1, least(rate * impressions, 1)) AS chance, {_DRAW} AS draw
     FROM impressions JOIN sampling USING (campaign) WHERE {{outcome}} IS NOT NULL"""
 _CELLS = f"""SELECT campaign, domain, {{columns}}, {TIMES_SQL},
-        sum(positive::DECIMAL(28, 9))::DOUBLE AS positives, sum(negative::DECIMAL(28, 9))::DOUBLE AS negatives,
-        {_WEIGHTED.format("positive")} AS positive_weight, {_WEIGHTED.format("negative / chance")} AS negative_weight
-    FROM ({_ROWS}) AS weighed WHERE draw < chance GROUP BY {{inputs}} ORDER BY {{inputs}}"""
+        sum(positive) AS positives, sum(negative) AS negatives, sum(coalesce(weight, 1) * positive) AS positive_weight,
+        sum(coalesce(weight, 1) * negative / chance) AS negative_weight
+    FROM ({_ROWS}) AS weighed WHERE draw < chance GROUP BY {{inputs}} ORDER BY campaign, min(file), min(line)"""
 
 
 @dataclass

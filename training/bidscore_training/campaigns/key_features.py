@@ -13,6 +13,7 @@ from bidscore.features.encoding import Encoder, nearest, positions
 from bidscore.features.hashing import fingerprints, gram_features
 from bidscore.features.terms import INVENTORY, features
 from bidscore.store.manifest import Hashing, Part
+from bidscore_training.numbering import number_distinct
 
 _COMMON_GRAM_DAMPING = 0.15  # a gram in n keys is scaled by n to the minus this, so that .com counts for little
 _MIN_GRAM_WEIGHT = 0.05  # smaller ones are most of the grams, and change no score by much
@@ -88,8 +89,8 @@ class KeyFeatures:
             return Design(self.vectors[numbers])
         matrix, grams = self._grams
         rows = matrix[numbers]
-        used, columns, sharing = np.unique(rows.indices, return_inverse=True, return_counts=True)
-        scales = sharing.astype(np.float32) ** -_COMMON_GRAM_DAMPING
+        used, columns = number_distinct(rows.indices)
+        scales = np.bincount(columns).astype(np.float32) ** -_COMMON_GRAM_DAMPING
         entries = rows.data * scales[columns], columns, rows.indptr
         return Design(sparse.csr_array(entries, (len(numbers), len(used))), grams[used], scales)
 
@@ -99,10 +100,12 @@ class KeyFeatures:
         if not len(weights.grams):
             return np.zeros(len(numbers))
         matrix, grams = self._grams
-        place = positions(grams, weights.grams)
-        by_column = np.zeros(len(grams), np.float32)
-        by_column[place[place >= 0]] = weights.gram_weights[place >= 0]
-        return (matrix[numbers] @ by_column).astype(np.float64)
+        columns = positions(grams, weights.grams)
+        known = columns >= 0
+        rows = matrix[numbers]
+        place = positions(columns[known], rows.indices)
+        rows.data *= np.append(weights.gram_weights[known], np.float32(0))[place]
+        return rows.sum(axis=1, dtype=np.float64)
 
     @cached_property
     def _grams(self) -> tuple[Any, Ints]:
@@ -113,7 +116,7 @@ class KeyFeatures:
             pieces.append(grams[grams != 0])
             scales.append(scale)
             lengths.append(np.count_nonzero(grams, axis=1))
-        distinct, columns = np.unique(np.concatenate(pieces), return_inverse=True)
+        distinct, columns = number_distinct(np.concatenate(pieces))
         length = np.concatenate(lengths)
-        entries = np.repeat(np.concatenate(scales), length), columns.astype(np.int32), np.append(0, length.cumsum())
+        entries = np.repeat(np.concatenate(scales), length), columns, np.append(0, length.cumsum()).astype(np.int32)
         return sparse.csr_array(entries, (len(self.keys), len(distinct))), distinct

@@ -1,10 +1,11 @@
 """Impression campaigns that are fitted together, as one table of cells with each term's levels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,11 @@ from bidscore_training.campaigns.context import HOURS, hours_of
 from bidscore_training.campaigns.counts import Counts, new_cells, scale_classes
 from bidscore_training.campaigns.effects import Factor
 from bidscore_training.campaigns.head import TermWeights
-from bidscore_training.campaigns.key_features import KeyFeatures
+from bidscore_training.campaigns.key_features import Design, KeyFeatures
+from bidscore_training.numbering import number_distinct
 
+T = TypeVar("T")
+R = TypeVar("R")
 _MAX_NEGATIVES_PER_POSITIVE = 5
 _BANDS = 10
 
@@ -56,7 +60,8 @@ class Pairs:
 class Pool:
     """The members have one goal, and their logs have the same fields."""
 
-    def __init__(self, members: Sequence[Counts], key_features: KeyFeatures) -> None:
+    def __init__(self, members: Sequence[Counts], key_features: KeyFeatures, threads: int = 1) -> None:
+        self.threads = threads
         self.members = members
         self.key_features = key_features
         sizes = [len(each.cells) for each in members]
@@ -80,6 +85,11 @@ class Pool:
         self.fields = [field for field in FIELDS if field.name in members[0].values]
         self._pairs: dict[Term, Pairs] = {}
 
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Do the same work for several campaigns or terms, side by side."""
+        with ThreadPoolExecutor(self.threads) as threads:
+            return list(threads.map(work, items))
+
     def cells_of(self, index: int) -> slice:
         return slice(self.starts[index], self.starts[index + 1])
 
@@ -90,9 +100,14 @@ class Pool:
         return np.bincount(self.listing, of_cells, len(self.listing_key))
 
     @cached_property
+    def design(self) -> Design:
+        """The features of all the pool's keys."""
+        return self.key_features.design(self.numbers)
+
+    @cached_property
     def field_levels(self) -> list[Levels]:
         """The terms of single fields and of the clock, where they vary."""
-        levels = [self._of_field(field.name, banded=field.banded) for field in self.fields]
+        levels = self.each(lambda field: self._of_field(field.name, banded=field.banded), self.fields)
         levels += [self._hours_of_day(name) for name in CLOCK]
         return [each for each in levels if each.of_cell.min() < each.of_cell.max()]
 
@@ -121,8 +136,7 @@ class Pool:
     def factors(self, terms: Sequence[Levels]) -> list[Factor]:
         """For each term, a factor that the campaigns share and one that each has to itself."""
         factors = []
-        for levels in terms:
-            pairs = self.pairs(levels)
+        for levels, pairs in zip(terms, self.each(self.pairs, terms), strict=True):
             factors += self.shared_and_own(levels.of_cell, levels.size, pairs.of_cell, len(pairs.level))
         return factors
 
@@ -168,9 +182,5 @@ class Pool:
 
 def _number(codes: Array) -> tuple[Ints, Ints]:
     """Number the distinct codes from 1 in order, with 0 for 0. Also returns those codes."""
-    encoded = pa.array(np.append(0, codes)).dictionary_encode()
-    distinct = np.asarray(encoded.dictionary)
-    order = distinct.argsort()
-    rank = np.empty(len(order), np.int32)
-    rank[order] = np.arange(len(order))
-    return rank[np.asarray(encoded.indices)[1:]], distinct[order][1:]
+    distinct, number = number_distinct(np.append(0, codes))
+    return number[1:], distinct[1:]

@@ -11,6 +11,7 @@ from bidscore.answers import Verdict
 from bidscore.arrays import Array, Flags, Floats
 from bidscore_training.campaigns.audience import Fit
 from bidscore_training.campaigns.counts import NO_DAY, Counts
+from bidscore_training.campaigns.effects import Effects
 from bidscore_training.campaigns.groups import deal
 from bidscore_training.campaigns.head import Validation, flat_head
 from bidscore_training.campaigns.key_features import KeyFeatures
@@ -50,20 +51,22 @@ class _Round:
         return Tallies(pool.positive * self.positive, pool.negative * self.negative)
 
 
-def fit_pool(members: Sequence[Counts], key_features: KeyFeatures) -> PoolFit:
+def fit_pool(members: Sequence[Counts], key_features: KeyFeatures, threads: int = 1) -> PoolFit:
     """The members have one goal, and their logs have the same fields."""
-    pool = Pool(members, key_features)
+    pool = Pool(members, key_features, threads)
     later = [_later_days(counts.cells) for counts in members]
     rounds = _rounds(pool, later)
-    choices, first_logits = _choose(pool, rounds[0])
-    logits = [first_logits, *(PoolModel.fit(pool, *each.training(pool), choices).full.logits for each in rounds[1:])]
+    choices, first = _choose(pool, rounds[0])
+    logits = [first.logits, *(PoolModel.fit(pool, *each.training(pool), choices).full.logits for each in rounds[1:])]
     held_out = [_held_out(pool, index, rounds, logits) for index in range(len(members))]
     slopes = [confirmed_slope(each, correction) for each, correction in zip(held_out, pool.corrections, strict=True)]
 
-    weights = PoolWeights(PoolModel.fit(pool, pool.positive, pool.negative, choices))
+    weights = PoolWeights(PoolModel.fit(pool, pool.positive, pool.negative, choices, start=first))
     shared = PlacedShared(weights.shared(), key_features)
-    fits = []
-    for index, (counts, borrowed) in enumerate(zip(members, _borrowed_slopes(slopes), strict=True)):
+    borrowed_slopes = _borrowed_slopes(slopes)
+
+    def fit_of(index: int) -> Fit:
+        counts, borrowed = members[index], borrowed_slopes[index]
         figures = measure(held_out[index])
         verdict = _verdict(figures, borrowed)
         validation = Validation(verdict, "rows" if later[index] is None else "later days", figures)
@@ -72,8 +75,9 @@ def fit_pool(members: Sequence[Counts], key_features: KeyFeatures) -> PoolFit:
         else:
             head = weights.head(index, shrinkage(borrowed), validation)
             placed = PlacedHead(head, pool.member_numbers[index], key_features, shared)
-        fits.append(Fit(finish(placed, counts), held_out[index]))
-    return PoolFit(shared, fits)
+        return Fit(finish(placed, counts), held_out[index])
+
+    return PoolFit(shared, pool.each(fit_of, range(len(members))))
 
 
 def _later_days(cells: Array) -> Flags | None:
@@ -111,8 +115,8 @@ def _rounds(pool: Pool, later: Sequence[Flags | None]) -> list[_Round]:
     return rounds
 
 
-def _choose(pool: Pool, first: _Round) -> tuple[Choices, Floats]:
-    """Let one round decide on names and crosses. Also returns that round's logits."""
+def _choose(pool: Pool, first: _Round) -> tuple[Choices, Effects]:
+    """Let one round decide on names and crosses. Also returns that round's fit."""
     training, held_out = first.training(pool), first.held_out(pool)
     model = PoolModel.fit(pool, *training)
     if pool.crossed_levels:
@@ -120,9 +124,9 @@ def _choose(pool: Pool, first: _Round) -> tuple[Choices, Floats]:
         if log_loss(crossed.full.logits, *held_out) < log_loss(model.full.logits, *held_out) - _MIN_CROSS_GAIN:
             model = crossed
     if not any(model.choices.names):
-        return model.choices, model.full.logits
+        return model.choices, model.full
     listed = (Tallies(*map(pool.by_listing, each)) for each in (training, held_out))
-    return model.choices._replace(guess_slope=_guess_slope(model, *listed)), model.full.logits
+    return model.choices._replace(guess_slope=_guess_slope(model, *listed)), model.full
 
 
 def _guess_slope(model: PoolModel, training: Tallies, held_out: Tallies) -> float:

@@ -49,8 +49,18 @@ class PoolModel:
     full: Effects
 
     @classmethod
-    def fit(cls, pool: Pool, positive: Floats, negative: Floats, choices: Choices | None = None) -> "PoolModel":
-        """Fit on these weights of each cell's classes. With no `choices`, the penalties on names are chosen here."""
+    def fit(
+        cls,
+        pool: Pool,
+        positive: Floats,
+        negative: Floats,
+        choices: Choices | None = None,
+        start: Effects | None = None,
+    ) -> "PoolModel":
+        """Fit on these weights of each cell's classes.
+
+        With no `choices`, the penalties on names are chosen here. `start` is an earlier full fit with those choices.
+        """
         tallies = Tallies(pool.by_listing(positive), pool.by_listing(negative))
         without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
         pool_names = PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
@@ -63,10 +73,11 @@ class PoolModel:
         centre = centres[pool.listing_campaign]
         guesses = centre + choices.guess_slope * (names.logits - centre)
         offset = np.where(pool.key_features.guessed[pool.numbers][pool.listing_key], guesses, names.logits)
-        full = Effects(pool.campaign, positive, negative, offset[pool.listing]).with_factors(
-            pool.inventory_factors(pool.listing) + pool.factors(pool.field_levels)
-        )
         alone = _fit_alone(pool, tallies, offset) if offset.any() else without_names
+        empty = Effects(pool.campaign, positive, negative, offset[pool.listing])
+        if start and pool.field_levels:
+            return cls(pool, names, centres, choices, alone, empty.resuming(start))
+        full = empty.with_factors(pool.inventory_factors(pool.listing) + pool.factors(pool.field_levels))
         model = cls(pool, names, centres, choices._replace(crosses=False), alone, full)
         return model.with_crosses() if choices.crosses else model
 

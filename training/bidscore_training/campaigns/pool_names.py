@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidscore.arrays import Floats, Ints
-from bidscore_training.campaigns.key_features import KeyFeatures, NameWeights
+from bidscore.arrays import Floats
+from bidscore_training.campaigns.key_features import Design, NameWeights
 from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Penalties, Problem, own_weights
 from bidscore_training.campaigns.pool import Pool
 
@@ -15,6 +15,7 @@ _NO_WEIGHTS = 1e9
 _PENALTIES = (10.0, 3.0, 1.0, 0.3)
 _MIN_GAIN = 3.0  # in held-out log likelihood, over the stronger penalty before
 _MIN_POSITIVES = 50  # for a campaign to get weights of its own
+_MAX_SPELLING_CAMPAIGNS = 100  # grams are slow to fit and large to store, so only the largest get their own
 _TRIAL_CAMPAIGNS = 8
 _KEY_FOLDS = 3
 
@@ -45,10 +46,8 @@ class NameFit:
 class _Keys:
     """Some keys to fit on. Each has a weight of its own, with `variance`, that soaks up what is particular to it."""
 
-    def __init__(
-        self, key_features: KeyFeatures, numbers: Ints, tallies: Tallies, offset: Floats, variance: float
-    ) -> None:
-        self._design = key_features.design(numbers)
+    def __init__(self, design: Design, tallies: Tallies, offset: Floats | float, variance: float) -> None:
+        self._design = design
         self._problem = Problem(self._design.matrix, offset)
         self._positive = tallies.positive[:, None]
         self._negative = tallies.negative[:, None]
@@ -84,6 +83,7 @@ class PoolNames:
         positives = np.bincount(pool.listing_campaign, pool.by_listing(pool.positive))
         # Largest first. A lone campaign's weights are the shared ones.
         large = [index for index in np.argsort(-positives, kind="stable") if positives[index] >= _MIN_POSITIVES]
+        large = large[:_MAX_SPELLING_CAMPAIGNS] if self._key_features.uses_grams else large
         self._large: list[int] = large if len(pool.members) > 1 else []
 
     def choose_penalties(self) -> NamePenalties:
@@ -99,24 +99,28 @@ class PoolNames:
         pool = self._pool
         shared = self._all_keys().weights(penalties.shared) if penalties.shared else NameWeights()
         logits = self._key_features.logits(shared, pool.numbers)[pool.listing_key]
-        own = [NameWeights()] * len(pool.members)
-        if penalties.own:
-            for index in self._large:
-                own[index] = self._own_keys(index, logits).weights(penalties.own)
-                logits[pool.listings_of(index)] += self._key_features.logits(own[index], pool.member_numbers[index])
-        return NameFit(shared, own, logits)
+        if not penalties.own:
+            return NameFit(shared, [NameWeights()] * len(pool.members), logits)
+
+        def fit_own(index: int) -> tuple[NameWeights, Floats]:
+            weights = (
+                self._own_keys(index, logits).weights(penalties.own)
+                if penalties.own and index in large
+                else NameWeights()
+            )
+            return weights, self._key_features.logits(weights, pool.member_numbers[index])
+
+        large = set(self._large)
+        own, own_logits = zip(*pool.each(fit_own, range(len(pool.members))), strict=True)
+        return NameFit(shared, list(own), logits + np.concatenate(own_logits))
 
     def _all_keys(self) -> _Keys:
         """Every campaign's classes are scaled to one ratio, so their tallies can be added up."""
-        numbers = self._pool.numbers
-        return _Keys(self._key_features, numbers, self._pooled(self._training), np.zeros(len(numbers)), self._variance)
+        return _Keys(self._pool.design, self._pooled(self._training), 0.0, self._variance)
 
     def _own_keys(self, index: int, offsets: Floats) -> _Keys:
-        pool = self._pool
-        offset = offsets[pool.listings_of(index)].copy()
-        return _Keys(
-            self._key_features, pool.member_numbers[index], self._of(index, self._training), offset, self._variance
-        )
+        design = self._key_features.design(self._pool.member_numbers[index])
+        return _Keys(design, self._of(index, self._training), offsets[self._pool.listings_of(index)], self._variance)
 
     def _pooled(self, tallies: Tallies) -> Tallies:
         return Tallies(*(np.bincount(self._pool.listing_key, each) for each in tallies))

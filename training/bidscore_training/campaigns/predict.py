@@ -36,7 +36,8 @@ class PlacedShared:
 
     @cached_property
     def by_key(self) -> dict[str, Floats]:
-        return _by_number(self.shared.weights, self.numbers, len(self.key_features.keys))
+        place = _places(self.numbers, np.arange(len(self.key_features.keys)))
+        return {name: np.append(each, 0.0)[place] for name, each in self.shared.weights.by_key.items()}
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,9 @@ class PlacedHead:
     def key_weights(self, numbers: Ints) -> dict[str, Floats]:
         """The own and shared weights of each of these keys together, by switch."""
         weights = {ALWAYS: np.zeros(len(numbers))}
-        for name, own in _by_number(self.head.weights, self.numbers, len(self.key_features.keys)).items():
-            weights[name] = own[numbers].astype(np.float64)
+        place = np.arange(len(numbers)) if numbers is self.numbers else _places(self.numbers, numbers)
+        for name, own in self.head.weights.by_key.items():
+            weights[name] = np.append(own, 0.0)[place]
         for name, shared in self.shared.by_key.items() if self.shared else ():
             weights[name] = weights.get(name, 0) + self.head.shared_factor * shared[numbers]
         return weights
@@ -96,7 +98,9 @@ class _Columns:
         if name not in self._columns:
             cells, values = self._counts.cells, self._counts.values
             if name in values:
-                self._columns[name] = np.append(0, features(name, values[name]))[cells[name]]
+                codes, of_cell = np.unique(cells[name], return_inverse=True)
+                used = [values[name][code - 1] if code else "" for code in codes.tolist()]
+                self._columns[name] = (features(name, used) * (codes > 0))[of_cell]
             else:
                 present = np.zeros(len(cells), bool)
                 for source in values.keys() & sources(name):
@@ -162,9 +166,7 @@ def _with_capped_guesses(placed: PlacedHead, counts: Counts) -> Head:
     return replace(capped, weights=replace(head.weights, by_key=head.weights.by_key | {ALWAYS: own}))
 
 
-def _by_number(weights: Weights, numbers: Ints, keys: int) -> dict[str, Floats]:
-    spread = {}
-    for name, own in weights.by_key.items():
-        spread[name] = np.zeros(keys, np.float32)
-        spread[name][numbers] = own
-    return spread
+def _places(listed: Ints, numbers: Ints) -> Ints:
+    """Where each of `numbers` is in `listed`, or -1."""
+    order = listed.argsort()
+    return np.append(order, -1)[positions(listed[order], numbers)]

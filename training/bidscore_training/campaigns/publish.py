@@ -48,7 +48,9 @@ def _require_same_scores(model: Model, campaigns: Sequence[Fitted], archive: Arc
         trained = expit(placed.logits(replace(counts, keys=keys, cells=cells)))
         exported = model.bids.probabilities(keys, counts.contexts(cells))[:, column]
         # With --no-names, a key that neither the visits nor any own weight knows is served at the base rate.
-        known = [each.basis != "none" or counts.goal is not None for each in model.bids.rank(keys, Query(top=1))]
+        known = [True] * len(keys)
+        if not (counts.goal or model.bids.encoder.names):
+            known = [each.basis != "none" for each in model.bids.rank(keys, Query(top=1))]
         rate = campaign.summary.base_rate
         require_match(f"campaign {counts.campaign}", exported[known] / rate, trained[known] / rate)
 

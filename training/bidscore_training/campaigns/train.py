@@ -1,6 +1,7 @@
 """From campaigns' examples to a published version."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -29,6 +30,7 @@ from bidscore_training.gate import held_back
 
 T = TypeVar("T")
 _MAX_NAMED = 10
+_WRITERS = 4
 
 
 @dataclass(frozen=True)
@@ -109,12 +111,20 @@ def _started(examples: Iterable[Counts]) -> Iterable[Counts]:
 
 def _store_examples(archive: Archive, examples: Iterable[Counts], head: HeadKind) -> _NewExamples:
     new = _NewExamples()
-    for counts in examples:
-        if reason := skip_reason(counts):
-            new.skipped[counts.campaign] = reason
-        else:
-            new.jobs[counts.campaign] = Job.of(counts, archive.add_counts(counts), head)
+    names: list[Future[str]] = []
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        for counts in examples:
+            if reason := skip_reason(counts):
+                new.skipped[counts.campaign] = reason
+                continue
+            new.jobs[counts.campaign] = Job.of(counts, "", head)
             new.keys |= dict.fromkeys(counts.keys)
+            # Files are written while the next campaigns are counted, and only a few wait in memory.
+            names.append(writers.submit(archive.add_counts, counts))
+            wait(names[: -2 * _WRITERS][-1:])
+    new.jobs = {
+        job.name: job._replace(examples=name.result()) for job, name in zip(new.jobs.values(), names, strict=True)
+    }
     if not new.jobs:
         raise BidscoreError(f"no campaign has enough data ({_causes(new.skipped)})")
     for name, reason in new.skipped.items():
