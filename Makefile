@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet -c constraints.txt
 # The folder of public data sets that docs/benchmarks.md lists.
 DATA ?= data
 
-.PHONY: install install-gpu demo test loadtest bench-serve bench-train bench-campaigns bench-scale bench-clickgraph
+.PHONY: install install-gpu demo test loadtest bench-serve bench-train bench-campaigns bench-impressions bench-scale bench-clickgraph
 
 install: .venv/.installed
 
@@ -43,6 +43,12 @@ bench-train: install
 
 bench-campaigns: install
 	$(BIN)/python -m benchmarks.bench_campaigns $(DATA)/communities
+
+bench-impressions: install
+	$(BIN)/python -m benchmarks.bench_impressions quality $(DATA)/ipinyou
+	$(BIN)/python -m benchmarks.bench_impressions report $(DATA)/ipinyou
+	$(BIN)/python -m benchmarks.bench_impressions replay $(DATA)/ipinyou
+	$(BIN)/python -m benchmarks.bench_impressions scale
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.bench_scale visits

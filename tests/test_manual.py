@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from bidscore.features.fields import FIELDS
 from tests.support import run, serving, succeed, write_csv
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +27,7 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
         ("boats", domain, int(at < yes)) for domain, yes in (("a.example", 30), ("b.example", 3)) for at in range(500)
     ]
     write_csv(tmp_path / "examples.csv", "campaign,domain,converted", rows)
+    (tmp_path / "rules.toml").write_text(*blocks("toml"))
     commands = [
         shlex.split(line, comments=True) for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()
     ]
@@ -70,9 +72,19 @@ def test_every_link_leads_somewhere(page):
 
 def test_every_flag_in_the_manual_exists(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
-    groups = "train embeddings,train campaigns,train clickgraph,models prune,models remove"
+    groups = "train embeddings,train campaigns,train clickgraph,models prune,models remove,evaluate campaigns,rules set"
     for command in f"{groups},serve,score,export,report,inspect,simulate".split(","):
         run(*command.split(), "--help")
     manual = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
     named, real = (set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]+", text)) for text in (manual, capsys.readouterr().out))
     assert named - real <= {"--help", "--factory", "--target"}
+
+
+def test_the_manual_lists_each_field_as_it_is_declared():
+    rows = [
+        f"| `{field.name}` | {', '.join(f'`{path}`' for path in field.paths)} | {field.expected} |"
+        + (" yes |" if field.audience else " |")
+        for field in FIELDS
+    ]
+    table = "\n".join(rows)
+    assert f"|---|\n{table}\n\n" in (ROOT / "docs" / "api.md").read_text(), table
