@@ -118,9 +118,9 @@ def test_a_bonsai_tree_has_the_servers_lifts_and_fits(export, served, tmp_path):
 
 
 def test_one_persons_domain_is_never_named_and_a_formula_stays_text(tmp_path, capsys):
-    visits = [(at // 2, at, ("a.example", "b.example")[at % 2]) for at in range(400)]
-    visits += [(0, at, "private.example") for at in range(9)] + [(0, 10**6, "a.example")]
-    conversions = [(at, 1000, "=cmd()") for at in range(20)]
+    visits = [(at // 2 + 1, at, ("a.example", "b.example")[at % 2]) for at in range(400)]
+    visits += [(1, at, "private.example") for at in range(9)] + [(1, 10**6, "a.example")]
+    conversions = [(at + 1, 1000, "=cmd()") for at in range(20)]
     paths = [
         write_csv(tmp_path / name, f"visitor,timestamp,{name}", rows)
         for name, rows in (("domain", visits), ("campaign", conversions))
@@ -136,6 +136,27 @@ def test_one_persons_domain_is_never_named_and_a_formula_stays_text(tmp_path, ca
     assert "private" not in said.out + (tmp_path / "report.html").read_text()
     assert said.out.count("'=cmd()") == said.out.count("=cmd()") == 4
     assert "Left out 1 learnt domains" in said.err
+
+
+def test_a_domain_known_only_from_examples_is_listed_and_reported(store, tmp_path, capsys):
+    counts = {
+        "best.example": (163, 400),
+        "poor.example": (2, 900),
+        "motordaily.example": (72, 3000),
+        "rare.example": (1, 1),
+    }
+    rows = [("x", key, label) for key, (yes, no) in counts.items() for label in [1] * yes + [0] * no]
+    common = ("--artifacts", store.root)
+    succeed(
+        "train", "campaigns", "--examples", write_csv(tmp_path / "a.csv", "campaign,domain,converted", rows), *common
+    )
+    succeed("report", "--output", tmp_path / "report.html", *common)
+    capsys.readouterr()
+    succeed("export", "x", *common)
+    factors = {row["domain"]: float(row["bid_factor"]) for row in csv.DictReader(io.StringIO(capsys.readouterr().out))}
+    assert (factors["best.example"], factors["poor.example"], "rare.example" in factors) == (5, 0.2, False)
+    report = (tmp_path / "report.html").read_text()
+    assert ("best.example" in report, "poor.example" in report, "rare.example" in report) == (True, True, False)
 
 
 def test_a_bad_export_names_its_cause_and_leaves_the_file(trained, tmp_path, capsys):

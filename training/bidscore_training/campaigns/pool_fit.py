@@ -11,12 +11,13 @@ from bidscore.answers import Verdict
 from bidscore.arrays import Array, Flags, Floats
 from bidscore_training.campaigns.audience import Fit
 from bidscore_training.campaigns.counts import NO_DAY, Counts
+from bidscore_training.campaigns.effects import Effects
 from bidscore_training.campaigns.groups import deal
 from bidscore_training.campaigns.head import Validation, flat_head
 from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.campaigns.logistic import Line, fit_line, log_loss
 from bidscore_training.campaigns.pool import Pool
-from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights, pool_names
+from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights
 from bidscore_training.campaigns.pool_names import Tallies
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared, finish
 from bidscore_training.campaigns.validation import Figures, HeldOut, confirmed_slope, measure, shrinkage, verdict_of
@@ -25,8 +26,8 @@ _QUARTERS = 4
 _LATER_SHARES = (0.1, 0.6)  # of each class, which the later days must hold to validate on
 _MAX_CELLS_FOR_ROUNDS = 300_000
 _MIN_CROSS_GAIN = 3.0  # in held-out log likelihood
-_GUESS_PRIOR = Line(shift=0.0, slope=0.8, slope_error=0.25)
-_GUESS_SHIFT_ERROR = 0.2
+_GUESS_PRIOR = Line(shift=0.0, slope=0.9, slope_error=0.25)
+_GUESS_SHIFT_ERROR = 1.0
 _MIN_SLOPE_SPREAD = 0.3  # between campaigns, however alike the others are
 _BORROWED_ERRORS = 2.5
 
@@ -50,20 +51,22 @@ class _Round:
         return Tallies(pool.positive * self.positive, pool.negative * self.negative)
 
 
-def fit_pool(members: Sequence[Counts], key_features: KeyFeatures) -> PoolFit:
+def fit_pool(members: Sequence[Counts], key_features: KeyFeatures, threads: int = 1) -> PoolFit:
     """The members have one goal, and their logs have the same fields."""
-    pool = Pool(members, key_features)
+    pool = Pool(members, key_features, threads)
     later = [_later_days(counts.cells) for counts in members]
     rounds = _rounds(pool, later)
-    choices, first_logits = _choose(pool, rounds[0])
-    logits = [first_logits, *(PoolModel.fit(pool, *each.training(pool), choices).full.logits for each in rounds[1:])]
+    choices, first = _choose(pool, rounds[0])
+    logits = [first.logits, *(PoolModel.fit(pool, *each.training(pool), choices).full.logits for each in rounds[1:])]
     held_out = [_held_out(pool, index, rounds, logits) for index in range(len(members))]
     slopes = [confirmed_slope(each, correction) for each, correction in zip(held_out, pool.corrections, strict=True)]
 
-    weights = PoolWeights(PoolModel.fit(pool, pool.positive, pool.negative, choices))
+    weights = PoolWeights(PoolModel.fit(pool, pool.positive, pool.negative, choices, start=first))
     shared = PlacedShared(weights.shared(), key_features)
-    fits = []
-    for index, (counts, borrowed) in enumerate(zip(members, _borrowed_slopes(slopes), strict=True)):
+    borrowed_slopes = _borrowed_slopes(slopes)
+
+    def fit_of(index: int) -> Fit:
+        counts, borrowed = members[index], borrowed_slopes[index]
         figures = measure(held_out[index])
         verdict = _verdict(figures, borrowed)
         validation = Validation(verdict, "rows" if later[index] is None else "later days", figures)
@@ -72,8 +75,9 @@ def fit_pool(members: Sequence[Counts], key_features: KeyFeatures) -> PoolFit:
         else:
             head = weights.head(index, shrinkage(borrowed), validation)
             placed = PlacedHead(head, pool.member_numbers[index], key_features, shared)
-        fits.append(Fit(finish(placed, counts), held_out[index]))
-    return PoolFit(shared, fits)
+        return Fit(finish(placed, counts), held_out[index])
+
+    return PoolFit(shared, pool.each(fit_of, range(len(members))))
 
 
 def _later_days(cells: Array) -> Flags | None:
@@ -111,22 +115,21 @@ def _rounds(pool: Pool, later: Sequence[Flags | None]) -> list[_Round]:
     return rounds
 
 
-def _choose(pool: Pool, first: _Round) -> tuple[Choices, Floats]:
-    """Let one round decide on names and crosses. Also returns that round's logits."""
+def _choose(pool: Pool, first: _Round) -> tuple[Choices, Effects]:
+    """Let one round decide on names and crosses. Also returns that round's fit."""
     training, held_out = first.training(pool), first.held_out(pool)
-    listed = Tallies(*map(pool.by_listing, training))
-    held_out_listed = Tallies(*map(pool.by_listing, held_out))
-    model = PoolModel.fit(pool, *training, Choices(pool_names(pool, listed).choose_penalties(held_out_listed)))
+    model = PoolModel.fit(pool, *training)
     if pool.crossed_levels:
         crossed = model.with_crosses()
         if log_loss(crossed.full.logits, *held_out) < log_loss(model.full.logits, *held_out) - _MIN_CROSS_GAIN:
             model = crossed
     if not any(model.choices.names):
-        return model.choices, model.full.logits
-    return model.choices._replace(guess=_calibrated_guess(model, listed, held_out_listed)), model.full.logits
+        return model.choices, model.full
+    listed = (Tallies(*map(pool.by_listing, each)) for each in (training, held_out))
+    return model.choices._replace(guess_slope=_guess_slope(model, *listed)), model.full
 
 
-def _calibrated_guess(model: PoolModel, training: Tallies, held_out: Tallies) -> Line:
+def _guess_slope(model: PoolModel, training: Tallies, held_out: Tallies) -> float:
     """Calibrate on held-out impressions of keys that were in neither the visits nor any campaign's training rows."""
     pool = model.pool
     trained = np.bincount(pool.listing_key, training.positive + training.negative) > 0
@@ -134,7 +137,7 @@ def _calibrated_guess(model: PoolModel, training: Tallies, held_out: Tallies) ->
     rises = (model.names.logits - model.name_centres[pool.listing_campaign])[unseen]
     classes = held_out.positive[unseen], held_out.negative[unseen]
     line = fit_line(rises, model.alone.logits[unseen] - rises, *classes, _GUESS_PRIOR, _GUESS_SHIFT_ERROR)
-    return line._replace(slope=min(max(line.slope, 0.0), 1.0))
+    return min(max(line.slope, 0.0), 1.0)
 
 
 def _held_out(pool: Pool, index: int, rounds: Sequence[_Round], logits: Sequence[Floats]) -> HeldOut:

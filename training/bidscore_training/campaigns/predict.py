@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from bidscore.arrays import Floats, Ints
 from bidscore.features.encoding import positions
@@ -17,7 +16,7 @@ from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, Shared, 
 from bidscore_training.campaigns.key_features import KeyFeatures
 
 MIN_PROVING_CONVERTERS = 3
-_CAP_WITHOUT_PROOF = math.log(2)
+_MAX_LIFT_WITHOUT_PROOF = 2.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,8 @@ class PlacedShared:
 
     @cached_property
     def by_key(self) -> dict[str, Floats]:
-        return _by_number(self.shared.weights, self.numbers, len(self.key_features.keys))
+        place = _places(self.numbers, np.arange(len(self.key_features.keys)))
+        return {name: np.append(each, 0.0)[place] for name, each in self.shared.weights.by_key.items()}
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,9 @@ class PlacedHead:
     def key_weights(self, numbers: Ints) -> dict[str, Floats]:
         """The own and shared weights of each of these keys together, by switch."""
         weights = {ALWAYS: np.zeros(len(numbers))}
-        for name, own in _by_number(self.head.weights, self.numbers, len(self.key_features.keys)).items():
-            weights[name] = own[numbers].astype(np.float64)
+        place = np.arange(len(numbers)) if numbers is self.numbers else _places(self.numbers, numbers)
+        for name, own in self.head.weights.by_key.items():
+            weights[name] = np.append(own, 0.0)[place]
         for name, shared in self.shared.by_key.items() if self.shared else ():
             weights[name] = weights.get(name, 0) + self.head.shared_factor * shared[numbers]
         return weights
@@ -97,7 +98,9 @@ class _Columns:
         if name not in self._columns:
             cells, values = self._counts.cells, self._counts.values
             if name in values:
-                self._columns[name] = np.append(0, features(name, values[name]))[cells[name]]
+                codes, of_cell = np.unique(cells[name], return_inverse=True)
+                used = [values[name][code - 1] if code else "" for code in codes.tolist()]
+                self._columns[name] = (features(name, used) * (codes > 0))[of_cell]
             else:
                 present = np.zeros(len(cells), bool)
                 for source in values.keys() & sources(name):
@@ -141,45 +144,29 @@ def calibrating_shift(logits: Floats, traffic: Floats, rate: float) -> float:
     return shift
 
 
-class _Proof(NamedTuple):
-    """Keys that several people converted on, and that score above the base rate."""
-
-    keys: Ints
-    typical_rise: float  # in logit, at the middle one of their conversions
-
-
 def _with_capped_guesses(placed: PlacedHead, counts: Counts) -> Head:
     """Anyone can register a name full of the right words, so spelling alone must rank below proven inventory."""
     head = placed.head
-    base = math.log(counts.base_rate / (1 - counts.base_rate))
-    rises = placed.key_logits(placed.numbers) - base
-    proof = _proof(rises, counts)
-    if len(proof.keys):
-        allowed = max(proof.typical_rise - math.log(2), proof.typical_rise / 2)
+    lifts = expit(placed.key_logits(placed.numbers)) / counts.base_rate
+    proven = np.flatnonzero((counts.converters >= MIN_PROVING_CONVERTERS) & (lifts > 1))
+    if len(proven):
+        weights = counts.converters[proven]
+        middling, good = np.quantile(lifts[proven], (0.5, 0.75), weights=weights, method="inverted_cdf")
+        max_lift = max(middling / 2, math.sqrt(good))
     else:
-        allowed = min(_CAP_WITHOUT_PROOF, max(rises.max(), 0) / 2)
-    capped = replace(head, guess=head.guess._replace(cap=base + allowed - head.intercept))
+        max_lift = min(math.sqrt(max(lifts.max(), 1)), _MAX_LIFT_WITHOUT_PROOF)
+    cap = float(logit(max_lift * counts.base_rate)) - head.intercept
+    capped = replace(head, guess=head.guess._replace(cap=cap))
     if ALWAYS not in head.weights.by_key:
         return capped
     # A proven key keeps its score: its own weight takes on what the cap removes.
-    numbers = placed.numbers[proof.keys]
+    numbers = placed.numbers[proven]
     own = head.weights.by_key[ALWAYS].copy()
-    own[proof.keys] += placed.name_logits(numbers) - replace(placed, head=capped).name_logits(numbers)
+    own[proven] += placed.name_logits(numbers) - replace(placed, head=capped).name_logits(numbers)
     return replace(capped, weights=replace(head.weights, by_key=head.weights.by_key | {ALWAYS: own}))
 
 
-def _proof(rises: Floats, counts: Counts) -> _Proof:
-    keys = np.flatnonzero((counts.converters >= MIN_PROVING_CONVERTERS) & (rises > 0))
-    if not len(keys):
-        return _Proof(keys, 0.0)
-    keys = keys[rises[keys].argsort()]
-    conversions = counts.converters[keys].cumsum()
-    return _Proof(keys, float(rises[keys[conversions.searchsorted(conversions[-1] / 2)]]))
-
-
-def _by_number(weights: Weights, numbers: Ints, keys: int) -> dict[str, Floats]:
-    spread = {}
-    for name, own in weights.by_key.items():
-        spread[name] = np.zeros(keys, np.float32)
-        spread[name][numbers] = own
-    return spread
+def _places(listed: Ints, numbers: Ints) -> Ints:
+    """Where each of `numbers` is in `listed`, or -1."""
+    order = listed.argsort()
+    return np.append(order, -1)[positions(listed[order], numbers)]
