@@ -2,12 +2,14 @@
 # docker build -t bidscore-gpu --target gpu . CUDA
 # Neither image holds torch or a model: mount a store at /models.
 
-FROM python:3.11-slim-bookworm AS build
+# This stage has a C compiler, for the compiled scorer.
+FROM python:3.11-bookworm AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml setup.py README.md LICENSE ./
 COPY app app
 COPY training training
-RUN python -m venv /opt/bidscore && /opt/bidscore/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/bidscore && /opt/bidscore/bin/pip install --no-cache-dir . \
+    && /opt/bidscore/bin/python -c "import bidscore.scoring.compiled._scorer"
 
 FROM build AS build-gpu
 # The extras bring the CUDA and cuDNN libraries that this build of ONNX Runtime needs.

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet -c constraints.txt
+KERNEL := $(wildcard $(addprefix app/bidscore/scoring/compiled/*.,c h pxd pxi pyx))
 # The folder of public data sets that docs/benchmarks.md lists.
 DATA ?= data
 
@@ -13,7 +14,7 @@ install: .venv/.installed
 	touch $@
 
 # All that the demo needs.
-.venv/.trainer: pyproject.toml constraints.txt
+.venv/.trainer: pyproject.toml constraints.txt setup.py $(KERNEL)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) -e '.[train]'
 	touch $@

@@ -17,7 +17,6 @@ import numpy as np
 
 _CONNECTIONS = 64
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
-_HEAD = b"POST /v1/score HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,10 @@ class Latencies:
 
 
 def at_fixed_rate(
-    port: int, bodies: Sequence[bytes], rate: float, going_on: Callable[[], bool] = lambda: True
+    port: int, requests: Sequence[bytes], rate: float, going_on: Callable[[], bool] = lambda: True
 ) -> Latencies:
-    requests, took, answers = [_HEAD % (len(body), body) for body in bodies], [], []
+    """Send these whole HTTP requests in turn, for as long as `going_on` says."""
+    took, answers = [], []
     with ExitStack() as stack:
         free = deque(stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(_CONNECTIONS))
         gc.disable()

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import random
 import re
 import shutil
 import signal
@@ -102,12 +101,14 @@ def run_command(*arguments: object) -> tuple[float, float, Any]:
 
 
 def start_wrk(
-    url: str, body: Path, seconds: int, connections: int, domains: Path | None = None
+    url: str, path: Path, seconds: int, connections: int, *, whole_requests: bool = False
 ) -> subprocess.Popen[bytes]:
-    """With `domains`, each request has a new Zipf draw from them in place of DOMAIN."""
-    script, seed = Path(__file__).with_name("post.lua"), str(random.randrange(10**9))
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(script), url, "--", str(body), seed]
-    return subprocess.Popen([*command, *([str(domains)] if domains else [])], stdout=subprocess.PIPE)
+    """Post the body in `path` again and again; or send the whole requests in it, as post.lua describes."""
+    script = Path(__file__).with_name("post.lua")
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(script), url]
+    return subprocess.Popen(
+        [*command, "--", "requests" if whole_requests else "body", str(path)], stdout=subprocess.PIPE
+    )
 
 
 def wrk_result(process: subprocess.Popen[bytes]) -> dict[str, float]:

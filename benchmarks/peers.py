@@ -1,68 +1,110 @@
-"""The servers that bidscore is measured beside. Those that score call the same model code, and give the same answer."""
+"""The servers that bidscore is measured beside."""
 
 import argparse
+import asyncio
 import gc
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import mosec
 import msgspec
+import numpy as np
 import uvicorn
+import uvloop
 from fastapi import FastAPI, Response
-from pydantic import BaseModel
+from msgspec import Struct
 
-from bidscore.features.hosts import host_key
-from bidscore.features.request import parse_request
-from bidscore.scoring.model import ImpFeatures, Model, RequestFeatures
-from bidscore.scoring.query import Query
-from bidscore.store.versions import Store
+from benchmarks.traffic import campaign_name
+from bidscore.features.hashing import fingerprints, slots
+from bidscore.scoring.runtime import Graph
+from bidscore.store.manifest import Hashing
 
-_QUERY = Query()
+PLAIN_CAMPAIGNS = 1000
+PLAIN_TOP = 10
+_FIXED_BODY = b'{"scores":[%b]}' % b",".join(
+    [b'{"campaign":"campaign-00001","probability":0.00123456,"lift":1.23456}'] * 10
+)
+_FIXED_ANSWER = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(_FIXED_BODY), _FIXED_BODY)
 
 
-class MosecScorer(mosec.Worker):
-    """One stage, with bytes in and out: the least work that mosec can be given."""
+class _Site(Struct, gc=False):
+    domain: str
+
+
+class _Extension(Struct, gc=False):
+    campaigns: str
+
+
+class _Request(Struct, gc=False):
+    id: str
+    site: _Site
+    ext: _Extension | None = None
+
+
+class _Score(Struct, gc=False):
+    campaign: str
+    probability: float
+
+
+class _Answer(Struct, gc=False):
+    id: str
+    scores: list[_Score]
+
+
+class PlainModel(mosec.Worker):
+    """The paper's model as one ONNX graph, a batch at a time, in one stage.
+
+    It reads only the domain and gives only probabilities: no fields, spelling, parents, lifts or percentiles.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._model, self._encode = Model.open(Store(Path(os.environ["PEER_STORE"]))), msgspec.json.Encoder().encode
+        self._top = Graph(Path(os.environ["PLAIN_MODEL"]) / "top.onnx", "cpu")
+        self._named = Graph(Path(os.environ["PLAIN_MODEL"]) / "named.onnx", "cpu")
+        self._hashing = Hashing()
+        self._names = [campaign_name(number) for number in range(PLAIN_CAMPAIGNS)]
+        self._columns = {name: column for column, name in enumerate(self._names)}
+        self._decode = msgspec.json.Decoder(_Request).decode
+        self._encode = msgspec.json.Encoder().encode
         gc.freeze()
 
     def deserialize(self, data: bytes) -> Any:
-        return parse_request(data)
+        return self._decode(data)
 
     def forward(self, data: Any) -> Any:
-        answers = self._model.answer([self._model.features(request, _QUERY) for request in data], _QUERY)
-        for answer, request in zip(answers, data, strict=True):
-            answer.id = str(request.id)
-        return answers
+        indexes = slots(fingerprints([request.site.domain for request in data]), self._hashing)
+        feeds = {"bucket": indexes[:, 0], "rows": indexes[:, 1:]}
+        if data[0].ext:
+            names = [request.ext.campaigns.split(",") for request in data]
+            feeds["columns"] = np.array([list(map(self._columns.__getitem__, each)) for each in names])
+            (probabilities,) = self._named(feeds)
+        else:
+            probabilities, best = self._top(feeds)
+            names = [list(map(self._names.__getitem__, each)) for each in best.tolist()]
+        return [
+            _Answer(request.id, list(map(_Score, own_names, own)))
+            for request, own_names, own in zip(data, names, probabilities.tolist(), strict=True)
+        ]
 
     def serialize(self, data: Any) -> bytes:
         return self._encode(data)
 
 
-class SiteIn(BaseModel):
-    domain: str
+class FixedAnswer(asyncio.Protocol):
+    """The limit for a Python server: it parses nothing, and writes one answer whenever bytes arrive."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._write = cast(asyncio.Transport, transport).write
+
+    def data_received(self, data: bytes) -> None:
+        self._write(_FIXED_ANSWER)
 
 
-class BidIn(BaseModel):
-    id: str
-    site: SiteIn
-
-
-def ordinary_route(store: Path) -> FastAPI:
-    app, model = FastAPI(), Model.open(Store(store))
-
-    @app.post("/v1/score")
-    async def score(request: BidIn) -> dict[str, Any]:
-        (answer,) = model.answer(
-            [RequestFeatures(host_key(request.site.domain), "site.domain", (ImpFeatures("", ()),))], _QUERY
-        )
-        return msgspec.to_builtins(answer) | {"id": request.id}
-
-    return app
+async def serve_fixed_answers(port: int) -> None:
+    server = await asyncio.get_running_loop().create_server(FixedAnswer, "127.0.0.1", port)
+    await server.serve_forever()
 
 
 def empty_route() -> FastAPI:
@@ -75,30 +117,24 @@ def empty_route() -> FastAPI:
     return app
 
 
-async def empty_asgi(scope: Any, receive: Any, send: Any) -> None:
-    await receive()
-    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
-    await send({"type": "http.response.body", "body": b"{}"})
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["mosec", "fastapi", "empty-route", "empty-asgi"])
-    parser.add_argument("--store", type=Path)
+    parser.add_argument("peer", choices=["mosec", "fixed", "empty-route"])
+    parser.add_argument("--model", type=Path, help="the folder of the plain model's graphs")
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--port", type=int, required=True)
     given = parser.parse_args()
     if given.peer == "mosec":
-        os.environ["PEER_STORE"] = str(given.store)
+        os.environ["PLAIN_MODEL"] = str(given.model)
         sys.argv[1:] = ["--address", "127.0.0.1", "--port", str(given.port), "--log-level", "error"]
         server = mosec.Server()
-        server.append_worker(MosecScorer, max_batch_size=given.batch, max_wait_time=1, route="/v1/score")
+        server.append_worker(PlainModel, max_batch_size=given.batch, max_wait_time=1, route="/v1/score")
         server.run()
+    elif given.peer == "fixed":
+        uvloop.run(serve_fixed_answers(given.port))
     else:
-        apps: dict[str, Any] = {"empty-route": empty_route(), "empty-asgi": empty_asgi}
-        app = apps.get(given.peer) or ordinary_route(given.store)
         gc.freeze()
-        uvicorn.run(app, host="127.0.0.1", port=given.port, access_log=False, lifespan="off", proxy_headers=False)
+        uvicorn.run(empty_route(), port=given.port, access_log=False, lifespan="off", proxy_headers=False)
 
 
 if __name__ == "__main__":

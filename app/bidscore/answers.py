@@ -46,6 +46,7 @@ class BidAnswer(Struct, omit_defaults=True, gc=False):
     scores: list[Score]
     unknown_campaigns: list[str] = []
     imps: list[ImpScores] = []
+    ignored_parameters: list[str] = []
 
 
 class Fault(Struct):
@@ -134,6 +135,10 @@ class Sites(Struct):
 
 
 class ModelInfo(Struct):
+    """`engine` scores the bids: compiled or onnxruntime. `engine_note` says why it is not the compiled one."""
+
     version: str
     format_version: int
     provider: str | None
+    engine: str = "onnxruntime"
+    engine_note: str | None = None

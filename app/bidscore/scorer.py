@@ -19,8 +19,6 @@ from bidscore.store.versions import Store
 
 __all__ = ["Scorer"]
 
-_REQUESTS_AT_ONCE = 256
-
 
 class Scorer:
     """Loads the current version of a store, or the one named. Threads may share it."""
@@ -40,11 +38,7 @@ class Scorer:
 
     def score(self, request: Document, **selection: Unpack[Selection]) -> BidAnswer:
         """Rank the campaigns for one bid request. The keywords are the query of `/v1/score`."""
-        model, query = self._model, _query(selection)
-        parsed = _parse(request)
-        (answer,) = model.answer([model.features(parsed, query)], query)
-        answer.id = str(parsed.id)
-        return answer
+        return self._model.score(_parse(request), _query(selection))
 
     def score_batch(
         self, requests: Sequence[Document], **selection: Unpack[Selection]
@@ -52,8 +46,11 @@ class Scorer:
         """Score many requests, in order, with an error in place of a bad one."""
         model, query = self._model, _query(selection)
         results: list[BidAnswer | ErrorAnswer] = []
-        for start in range(0, len(requests), _REQUESTS_AT_ONCE):
-            results += _answers(model, requests[start : start + _REQUESTS_AT_ONCE], query)
+        for request in requests:
+            try:
+                results.append(model.score(_parse(request), query))
+            except (MalformedError, TooLargeError) as fault:
+                results.append(ErrorAnswer(Fault(fault.code, str(fault))))
         return results
 
     def predict(self, site: str, events: Sequence[Mapping[str, Any]], *, top: int = 5, horizon: int = 0) -> Prediction:
@@ -76,19 +73,3 @@ def _parse(request: Document) -> BidRequest:
 
 def _query(selection: Selection) -> Query:
     return parse_query(query_string(selection).encode())
-
-
-def _answers(model: Model, requests: Sequence[Document], query: Query) -> list[BidAnswer | ErrorAnswer]:
-    results: dict[int, BidAnswer | ErrorAnswer] = {}
-    ids, features = {}, []
-    for index, request in enumerate(requests):
-        try:
-            parsed = _parse(request)
-            features.append(model.features(parsed, query))
-            ids[index] = str(parsed.id)
-        except (MalformedError, TooLargeError) as fault:
-            results[index] = ErrorAnswer(Fault(fault.code, str(fault)))
-    for index, answer in zip(ids, model.answer(features, query) if features else [], strict=True):
-        answer.id = ids[index]
-        results[index] = answer
-    return [results[index] for index in range(len(requests))]

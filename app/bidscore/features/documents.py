@@ -21,9 +21,24 @@ _DEPTH_STEP[list(b"[{")] = 1
 _DEPTH_STEP[list(b"]}")] = -1
 
 
+def _plain_value(value: Any) -> Any:
+    """NumPy's numbers and arrays, as from a data frame, and other mappings become plain ones."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain_value).encode
+
+
 def as_body(document: Document) -> bytes:
     if isinstance(document, Mapping):
-        return msgspec.json.encode(dict(document))
+        try:
+            return _encode(dict(document))
+        except (TypeError, OverflowError) as fault:
+            raise MalformedError(f"the request cannot be written as JSON: {fault}") from None
     return document.encode() if isinstance(document, str) else document
 
 

@@ -50,7 +50,10 @@ def _size_text(slot: Banner | Video) -> str:
 
 
 def _format_text(imp: Imp) -> str:
-    return next((name for name in values.FORMATS if getattr(imp, name) is not None), "")
+    for name in values.FORMATS:
+        if getattr(imp, name) is not None:
+            return name
+    return ""
 
 
 FIELDS = (

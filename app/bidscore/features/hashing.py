@@ -32,6 +32,11 @@ def slots(prints: Ints, hashing: Hashing) -> Ints:
     return _reduce(prints[:, None] * multipliers, sizes)
 
 
+def slot_multipliers(hashing: Hashing) -> Ints:
+    """The odd number that gives the bucket, and one for each of the k rows."""
+    return fingerprints([f"slot {number}" for number in range(hashing.hashes + 1)]) | np.uint64(1)
+
+
 def name_grams(keys: Sequence[str], rows: int) -> tuple[Ints, Floats]:
     """The rows of each name's character 4- and 5-grams, padded with `rows`, and the factor that scales their sum."""
     hashes, scale = _gram_hashes(keys)
@@ -64,5 +69,4 @@ def _reduce(mixed: Ints, sizes: Ints | np.uint64) -> Ints:
 
 @cache
 def _slot_constants(hashing: Hashing) -> tuple[Ints, Ints]:
-    multipliers = fingerprints([f"slot {number}" for number in range(hashing.hashes + 1)]) | np.uint64(1)
-    return multipliers, np.array([hashing.buckets] + [hashing.rows] * hashing.hashes, np.uint64)
+    return slot_multipliers(hashing), np.array([hashing.buckets] + [hashing.rows] * hashing.hashes, np.uint64)

@@ -1,5 +1,7 @@
 """Heads of format 1, whose graph holds only the weights on the embedding. The others are added here."""
 
+import string
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,40 @@ UTC_BESIDE_LOCAL_START = HOURS  # used in place of the first range when the loca
 LOCAL_START = 2 * HOURS
 DEVICE_START = 3 * HOURS
 COUNTRY_START = DEVICE_START + 16
+
+_STARTS = {HOUR: UTC_START, LOCAL_HOUR: LOCAL_START, "device_type": DEVICE_START, "country": COUNTRY_START}
+_HOURS = [str(hour) for hour in range(1, HOURS)]
+# The values that each field's places from 1 up stand for.
+VALUES = {
+    "country": ["".join(letters) for letters in product(string.ascii_uppercase, repeat=2)],
+    "device_type": [str(code) for code in range(1, 16)],
+    HOUR: _HOURS,
+    LOCAL_HOUR: _HOURS,
+}
+
+
+def weights_of(context: Floats, name: str) -> Floats:
+    """The part of the context weights that runs beside a field's VALUES."""
+    return context[_STARTS[name] + 1 :][: len(VALUES[name])]
+
+
+def utc_beside_local(context: Floats) -> Floats:
+    return context[UTC_BESIDE_LOCAL_START + 1 :][: len(_HOURS)]
+
+
+def odds_scales(folder: Path, rates: Floats) -> Floats:
+    """Each campaign's base rate over the odds of its intercept, which format 1 keeps only inside the graph.
+
+    The graph multiplies it by exp(-logit) and adds the base rate, so a very low logit shows it in full precision.
+    """
+    dimension = (folder / "negated.bin").stat().st_size // rates.nbytes
+    logit = np.float32(-30)
+    feeds = {
+        "vectors": np.zeros((1, dimension), np.float32),
+        "offsets": np.full((1, len(rates)), logit),
+        "top": np.array([1]),
+    }
+    return (Graph(folder / "heads.onnx", "cpu")(feeds)[0][0] - rates) * np.exp(logit)
 
 
 def country_number(code: str) -> int:

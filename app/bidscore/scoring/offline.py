@@ -22,7 +22,7 @@ _KEYS_AT_ONCE = 256
 
 def score_files(model: Model, paths: Sequence[Path], reading: Reading, query: Query, output: TextIO) -> None:
     """A bad request is reported and the rest are scored; the command then fails."""
-    if unknown := [name for name in query.campaigns or () if name not in model.bids.columns]:
+    if unknown := [name for name in query.campaigns or () if name not in model.columns]:
         note(f"Not in the model: {', '.join(unknown)}")
     faults, now, started = list[str](), time.time() if query.at is None else query.at, False
     columns = ["campaign", "probability", "lift", "percentile", *(["cpm"] if model.pricings else [])]
@@ -36,7 +36,9 @@ def score_files(model: Model, paths: Sequence[Path], reading: Reading, query: Qu
                 write_rows(output, [("id", "key", "basis", *columns)])
                 started = True
             contexts = [item.context for item in some] if query.context else []
-            for item, ranking in zip(some, model.rank([item.key for item in some], query, contexts), strict=True):
+            for item, ranking in zip(
+                some, model.scorer.rank([item.key for item in some], query, contexts), strict=True
+            ):
                 start = (item.id, item.key or "", ranking.basis)
                 write_rows(output, ((*start, *numbers_of(score)) for score in ranking.scores))
     for cause in faults:

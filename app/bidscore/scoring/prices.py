@@ -22,24 +22,33 @@ class Pricing:
 
     def cpm(self, probability: float, lift: float, key: str | None = None) -> float | None:
         """The bid per thousand impressions. It is 0 when paused or blocked, and None when the rule names no price."""
-        if self.rule.paused or self.blocks(key):
+        if self.blocks(key):
             return 0.0
-        if self._per_impression and self.rule.value is not None:
-            cpm = self.rule.value * probability * IMPRESSIONS_PER_CPM
-        elif not self._per_impression and self.rule.base_cpm is not None:
-            cpm = self.rule.base_cpm * lift
-        else:
+        price = self.price_of_lift(probability / lift)
+        if price is None:
             return None
-        cpm = float(f"{cpm:.6g}")
+        cpm = float(f"{price * lift:.6g}")
         return cpm if self.rule.max_cpm is None else min(cpm, self.rule.max_cpm)
 
+    def price_of_lift(self, base_rate: float) -> float | None:
+        """The bid at a lift of 1, before any cap."""
+        if self.rule.paused:
+            return 0.0
+        if self._per_impression:
+            return None if self.rule.value is None else self.rule.value * base_rate * IMPRESSIONS_PER_CPM
+        return self.rule.base_cpm
+
     def blocks(self, key: str | None) -> bool:
-        """A blocked domain takes its subdomains with it."""
-        while self._blocked and key:
-            if key in self._blocked:
-                return True
-            key = None if key.startswith("app:") else key.partition(".")[2]
-        return False
+        return bool(self._blocked) and not self._blocked.isdisjoint(blocking_keys(key))
+
+
+def blocking_keys(key: str | None) -> list[str]:
+    """The keys that a rule can block this one by: a blocked domain takes its subdomains with it."""
+    keys = []
+    while key:
+        keys.append(key)
+        key = None if key.startswith("app:") else key.partition(".")[2]
+    return keys
 
 
 def pricings(manifest: Manifest) -> dict[str, Pricing]:

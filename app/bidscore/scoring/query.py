@@ -1,20 +1,24 @@
 """Which scores a caller wants."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import NamedTuple, TypedDict
-from urllib.parse import parse_qsl, urlencode
+from typing import Any, TypedDict
+from urllib.parse import unquote_plus, urlencode
+
+from msgspec import Struct
 
 from bidscore.errors import MalformedError
 
 DEFAULT_TOP = 10
 MOST_SCORES = 100_000
 MAX_IMPRESSIONS = 100  # in one request with per_imp
+_MAX_IGNORED = 20  # names that an answer lists
+_MAX_IGNORED_LENGTH = 64
 
 
-class Query(NamedTuple):
+class Query(Struct, frozen=True, gc=False):
     top: int | None = None
     campaigns: tuple[str, ...] | None = None
     min_percentile: float = 0.0
@@ -22,6 +26,7 @@ class Query(NamedTuple):
     at: float | None = None  # seconds since 1970
     per_imp: bool = False
     exchange: str | None = None
+    ignored: tuple[str, ...] = ()  # parameters that mean nothing here
 
     def limit(self) -> int:
         return self.top or (len(self.campaigns) if self.campaigns else DEFAULT_TOP)
@@ -50,36 +55,51 @@ def query_string(selection: Selection) -> str:
         "context": None if selection.get("context", True) else "off",
         "per_imp": "true" if selection.get("per_imp") else None,
     }
-    return urlencode({name: value for name, value in spelt.items() if value is not None})
+    return urlencode({name: value for name, value in spelt.items() if value is not None}, safe=",")
 
 
 @lru_cache(maxsize=64)
 def parse_query(text: bytes) -> Query:
-    query = Query()
-    names: list[str] = []
-    for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
-        match name:
-            case "top":
-                top = int(value) if value.isascii() and value.isdigit() and len(value) < 10 else 0
-                _require(1 <= top <= MOST_SCORES, f"top: must be a whole number from 1 to {MOST_SCORES}")
-                query = query._replace(top=top)
-            case "campaigns":
-                names += campaign_names(value)
-            case "min_percentile":
-                floor = _number(value)
-                _require(0 <= floor <= 100, "min_percentile: must be a number from 0 to 100")
-                query = query._replace(min_percentile=floor)
-            case "context":
-                _require(value in ("on", "off"), "context: must be on or off")
-                query = query._replace(context=value == "on")
-            case "at":
-                query = query._replace(at=moment(value))
-            case "per_imp":
-                _require(value.lower() in ("true", "false", "1", "0"), "per_imp: must be true or false")
-                query = query._replace(per_imp=value.lower() in ("true", "1"))
-            case "exchange":
-                query = query._replace(exchange=value)
-    return query._replace(campaigns=tuple(dict.fromkeys(names)) or None)
+    """A bidder's queries seldom repeat, since each names its own campaigns, so the usual one takes few steps."""
+    settings: dict[str, Any] = {}
+    for pair in text.decode(errors="replace").split("&"):
+        name, _, value = pair.partition("=")
+        is_plain = "%" not in pair and "+" not in pair and " " not in pair
+        if not is_plain:
+            name = unquote_plus(name)
+            value = unquote_plus(value.replace("%2C", ","))
+        if name == "campaigns":
+            names = dict.fromkeys(value.split(","))
+            if "campaigns" in settings:
+                settings[name] = tuple(dict.fromkeys(settings[name] + campaign_names(value)))
+            else:
+                settings[name] = tuple(names) if is_plain and "" not in names else campaign_names(value)
+        elif name in _PARSERS:
+            settings[name] = _PARSERS[name](value)
+        elif name and len(ignored := settings.get("ignored", ())) < _MAX_IGNORED:
+            settings["ignored"] = tuple(dict.fromkeys((*ignored, name[:_MAX_IGNORED_LENGTH])))
+    return Query(**settings)
+
+
+def _top(text: str) -> int:
+    top = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+    _require(1 <= top <= MOST_SCORES, f"top: must be a whole number from 1 to {MOST_SCORES}")
+    return top
+
+
+def _min_percentile(text: str) -> float:
+    _require(0 <= _number(text) <= 100, "min_percentile: must be a number from 0 to 100")
+    return _number(text)
+
+
+def _context(text: str) -> bool:
+    _require(text in ("on", "off"), "context: must be on or off")
+    return text == "on"
+
+
+def _per_imp(text: str) -> bool:
+    _require(text.lower() in ("true", "false", "1", "0"), "per_imp: must be true or false")
+    return text.lower() in ("true", "1")
 
 
 def campaign_names(text: str) -> tuple[str, ...]:
@@ -110,3 +130,13 @@ def moment(text: str) -> float:
             found = datetime.fromisoformat(spelling)
             return found.replace(tzinfo=found.tzinfo or UTC).timestamp()
     raise MalformedError("at: must be an ISO 8601 time or seconds since 1970")
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "top": _top,
+    "min_percentile": _min_percentile,
+    "context": _context,
+    "at": moment,
+    "per_imp": _per_imp,
+    "exchange": str,
+}

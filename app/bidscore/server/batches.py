@@ -10,7 +10,7 @@ from bidscore.features.documents import JSON_FAULTS, NESTING, check_document, no
 from bidscore.features.request import BidRequest, parse_request
 from bidscore.inflating import inflate
 from bidscore.scoring.query import parse_query
-from bidscore.server.responses import encode_json, error_body
+from bidscore.server.responses import error_body
 from bidscore.serving.batches import MAX_REQUESTS, score_batch
 from bidscore.serving.service import Service
 from bidscore.slicing import Sliced
@@ -46,7 +46,7 @@ def answer_batch(service: Service, query_string: bytes, body: bytes) -> Sliced[b
             if isinstance(result, BidscoreError):
                 encoded.append(error_body(result.code, str(result)))
             else:
-                encoded.append(encode_json(result))
+                encoded.append(result.json)
             answer_bytes += len(encoded[-1])
             if answer_bytes > MAX_ANSWER_BYTES:
                 raise TooLargeError(f"requests: a batch's answer is at most {MAX_ANSWER_BYTES >> 20} MiB; send fewer")

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-from bidscore.answers import BidAnswer
 from bidscore.errors import BidscoreError, TooLargeError
 from bidscore.features.request import BidRequest
+from bidscore.scoring.engines import Answer
 from bidscore.scoring.query import MOST_SCORES, Query
 from bidscore.serving.service import Service
 
@@ -17,25 +17,25 @@ _CHARACTERS_PER_SCORE = 64  # an unknown name counts as one more score for each 
 
 def score_batch(
     service: Service, items: Sequence[Item], parse: Callable[[Item], BidRequest], query: Query
-) -> Generator[BidAnswer | BidscoreError, None, None]:
+) -> Generator[Answer | BidscoreError, None, None]:
     """Give each item's answer in order, or its error in its place. All the answers come from one version."""
     with service.using_model() as model:
+        scorer = model.scorer
         width = model.width(query)
         # Every answer repeats the names that the model lacks.
-        unknown_names = [name for name in query.campaigns or () if name not in model.bids.columns]
+        unknown_names = [name for name in query.campaigns or () if name not in model.columns]
         unknown_cost = sum(1 + len(name) // _CHARACTERS_PER_SCORE for name in unknown_names)
         scores = len(items) * (width + unknown_cost)
         _require_few_scores(scores)
         for item in items:
             try:
-                answer = model.score(parse(item), query)
+                answer = scorer.answer(parse(item), query)
             except BidscoreError as fault:
                 yield fault
                 continue
-            if answer.imps:
-                scores += (len(answer.imps) - 1) * width
-                _require_few_scores(scores)
-            service.metrics.count_inventory(answer.inventory.basis)
+            scores += (answer.impressions - 1) * width
+            _require_few_scores(scores)
+            service.metrics.count_inventory(answer.basis)
             yield answer
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from bidscore.answers import BidAnswer, Prediction
+from bidscore.answers import Prediction
 from bidscore.errors import BidscoreError, InternalError, NotReadyError, OverBudgetError, UnauthorizedError
 from bidscore.features.request import BidRequest
 from bidscore.features.session import SessionRequest
+from bidscore.scoring.engines import Answer
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
 from bidscore.serving.budgets import LoopTurns, SwapPauses
@@ -63,7 +64,7 @@ class Service:
 
     def score(
         self, request: BidRequest, query: Query, read_at: float, arrival: Callable[[], float] | None = None
-    ) -> BidAnswer:
+    ) -> Answer:
         """Score and count one bid, unless it has waited past the smaller of its tmax and the bid budget.
 
         `arrival` gives the time at which the bid reached the machine, which can be earlier than `read_at`. That may
@@ -81,8 +82,8 @@ class Service:
             arrived = min(read_at, arrival())
         if now - arrived > budget and now - arrived > budget + self.pauses.allowance(arrived):
             raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
-        answer = model.score(request, query)
-        self.metrics.count_bid(answer.inventory.basis, monotonic() - arrived)
+        answer = model.scorer.answer(request, query)
+        self.metrics.count_bid(answer.basis, monotonic() - arrived)
         return answer
 
     def predict(self, site: str, request: SessionRequest) -> Sliced[Prediction]:

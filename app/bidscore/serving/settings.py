@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from bidscore.errors import BidscoreError
-from bidscore.scoring.model import Engine
+from bidscore.scoring.engines import EngineChoice
 from bidscore.scoring.runtime import Provider
 
 
@@ -20,7 +20,7 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1, le=256)
     provider: Provider = "auto"
-    engine: Engine = "auto"
+    engine: EngineChoice = "auto"
     bid_budget_ms: float = Field(10, gt=0)
     session_budget_ms: float = Field(50, gt=0)
     batch_budget_ms: float = Field(1000, gt=0)

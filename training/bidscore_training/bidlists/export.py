@@ -150,7 +150,7 @@ def _scored(model: Model, campaign: str, traffic: dict[str, float], bounds: Boun
     lines = []
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         some = keys[start : start + _KEYS_AT_ONCE]
-        for key, (_, basis, (score,)) in zip(some, model.rank(some, Query(campaigns=(campaign,))), strict=True):
+        for key, (_, basis, (score,)) in zip(some, model.scorer.rank(some, Query(campaigns=(campaign,))), strict=True):
             blocked = bool(pricing and pricing.blocks(key))
             lines.append(Line(key, basis, score, 0 if blocked else bounds.factor(score.lift), traffic[key], blocked))
     return lines

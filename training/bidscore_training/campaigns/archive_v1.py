@@ -1,9 +1,7 @@
 """Reads counts and fitted heads of format 1, which are JSON with arrays as raw bytes in a fixed layout."""
 
 import hashlib
-import string
 import zlib
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ from bidscore.features.terms import features
 from bidscore.scoring import heads_v1
 from bidscore.store.formats import Format, decode_versioned
 from bidscore_training.campaigns import groups
-from bidscore_training.campaigns.context import HOURS, hour_weights
+from bidscore_training.campaigns.context import hour_weights
 from bidscore_training.campaigns.counts import TALLIES, Counts, Grouping, new_cells
 from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, TermWeights, Weights
 from bidscore_training.campaigns.key_features import NameWeights
@@ -25,13 +23,6 @@ _CELL = np.dtype(
     + [(name, "<u2") for name in (HOUR, LOCAL_HOUR, "country", "device_type", "fold")]
     + [(name, "<f8") for name in ("positives", "negatives", "positive_weight", "negative_weight")]
 )
-# The values that the numbers from 1 up stood for.
-_VALUES = {
-    "country": ["".join(letters) for letters in product(string.ascii_uppercase, repeat=2)],
-    "device_type": [str(code) for code in range(1, 16)],
-    HOUR: HOURS,
-    LOCAL_HOUR: HOURS,
-}
 _DIGEST_BYTES = 32
 
 
@@ -57,7 +48,7 @@ class _StoredHead(Struct):
 def decode_counts(content: bytes, what: str) -> Counts:
     stored = decode_versioned(content, _StoredCounts, Format.COUNTS, what)
     old = np.frombuffer(zlib.decompress(stored.cells), _CELL)
-    values = {name: each for name, each in _VALUES.items() if old[name].any()}
+    values = {name: each for name, each in heads_v1.VALUES.items() if old[name].any()}
     cells = new_cells(len(old), values)
     for name in ("key", *TALLIES, *values):
         cells[name] = old[name]
@@ -98,12 +89,8 @@ def read_head(path: Path) -> Head | None:
 
 
 def _context_terms(context: Floats) -> list[TermWeights]:
-    def weights(start: int, name: str) -> Floats:
-        return context[start + 1 :][: len(_VALUES[name])]
-
-    utc = weights(heads_v1.UTC_START, HOUR)
-    beside_local = weights(heads_v1.UTC_BESIDE_LOCAL_START, HOUR)
-    terms = hour_weights(utc, weights(heads_v1.LOCAL_START, LOCAL_HOUR), beside_local - utc)
-    for name, start in (("country", heads_v1.COUNTRY_START), ("device_type", heads_v1.DEVICE_START)):
-        terms.append(TermWeights((name,), features(name, _VALUES[name]), weights(start, name)))
+    utc, local = (heads_v1.weights_of(context, name) for name in (HOUR, LOCAL_HOUR))
+    terms = hour_weights(utc, local, heads_v1.utc_beside_local(context) - utc)
+    for name in ("country", "device_type"):
+        terms.append(TermWeights((name,), features(name, heads_v1.VALUES[name]), heads_v1.weights_of(context, name)))
     return terms

@@ -87,7 +87,7 @@ class StoredVersion:
         assert bids
         if bids.embedding is None:
             return FeatureSource.without_embedding(names=bids.names)
-        served = Model(self._store, Manifest(bids=bids)).bids
+        served = Model(self._store, Manifest(bids=bids), engine="onnxruntime").bids
         return FeatureSource(served.encoder, bids.embedding, served.vectors)
 
 

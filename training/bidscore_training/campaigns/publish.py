@@ -32,7 +32,7 @@ def export_bids(store: Store, fitted: Mapping[str, Fitted], key_features: KeyFea
     source = key_features.source
     listed = [each.campaign for each in campaigns]
     bids = Bids(source.encoder.hashing, suffix_list_identity(), source.encoder.names, source.part, heads, listed)
-    model = Model(store, Manifest(bids=bids))
+    model = Model(store, Manifest(bids=bids), engine="onnxruntime")
     _require_same_scores(model, campaigns, Archive(store))
     return msgspec.structs.replace(bids, probes=_probes(model, campaigns[0], Archive(store)))
 

@@ -61,7 +61,7 @@ def build_table(columns: Sequence[Column], key_features: KeyFeatures, known: Int
     dense_row = (is_dense.cumsum() * is_dense).astype(np.int32)
     dense = np.zeros((is_dense.sum() + 1, len(columns)), np.float32)
     starts = np.append(0, (sizes * ~is_dense).cumsum())
-    listed_columns = np.zeros(starts[-1] + 1, np.min_scalar_type(len(columns)))
+    listed_columns = np.zeros(starts[-1] + 1, np.min_scalar_type(max(len(columns), 2**8)))
     listed_weights = np.zeros(starts[-1] + 1, np.float32)
     free = starts[:-1].copy()
     for column, each in enumerate(entries):

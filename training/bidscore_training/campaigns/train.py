@@ -215,8 +215,8 @@ class _Training:
         bids, checkpoint = self._base.bids, Checkpoint(self._store)
         names = self._options.names if self._options.names is not None else bids is None or bids.names
         if checkpoint.exists():
-            snapshot, _ = checkpoint.snapshot()
-            write = partial(write_embedding, snapshot=snapshot, names=names)
+            snapshot, named_keys = checkpoint.snapshot()
+            write = partial(write_embedding, snapshot=snapshot, named_keys=named_keys, names=names)
             part = self._store.add_part(write, Format.EMBEDDING.number)
             return FeatureSource(snapshot.encoder(names=names), part, partial(snapshot.vectors, names=names))
         if bids and bids.embedding and bids.names == names:

@@ -1,0 +1,25 @@
+from collections.abc import Callable
+
+from bidscore.answers import Basis
+from bidscore.arrays import Array
+from bidscore.features.context import Context
+from bidscore.features.request import BidRequest
+from bidscore.scoring.compiled.tables import Tables
+from bidscore.scoring.engines import Answer
+from bidscore.scoring.query import Query
+
+INSTRUCTIONS: tuple[str, ...]
+
+class CompiledScorer:
+    def __init__(
+        self,
+        tables: Tables,
+        details: Array,
+        names: bytes,
+        columns: dict[str, int],
+        version: str,
+        blocked_columns: Callable[[str | None], list[int]] | None,
+        instructions: str,
+    ) -> None: ...
+    def answer(self, request: BidRequest, query: Query) -> Answer: ...
+    def rank(self, key: str | None, pairs: Context, query: Query) -> tuple[str | None, Basis, bytes]: ...

@@ -1,0 +1,78 @@
+"""The compiled scorer for one version."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from bidscore.answers import Score
+from bidscore.arrays import Array
+from bidscore.features.context import Context
+from bidscore.scoring.bids import Ranking
+from bidscore.scoring.compiled._scorer import INSTRUCTIONS, CompiledScorer
+from bidscore.scoring.compiled.tables import Tables
+from bidscore.scoring.prices import Pricing, blocking_keys
+from bidscore.scoring.query import Query
+from bidscore.store.manifest import Manifest
+
+# As the kernel's Campaign.
+_DETAILS = np.dtype(
+    [
+        ("base_rate", "f8"),
+        ("lowest", "f8", 2),
+        ("bins_per_unit", "f8", 2),
+        ("price", "f8"),
+        ("max_price", "f8"),
+        ("name_start", "i4"),
+        ("name_length", "i4"),
+    ]
+)
+_decode_scores = msgspec.json.Decoder(list[Score]).decode
+
+
+class CompiledEngine:
+    """`instructions` is one of INSTRUCTIONS, which are the sets that this processor has. The last is the best."""
+
+    def __init__(
+        self, tables: Tables, manifest: Manifest, pricings: dict[str, Pricing], instructions: str = INSTRUCTIONS[-1]
+    ) -> None:
+        columns = {each.summary.name: column for column, each in enumerate(manifest.campaigns())}
+        names = [msgspec.json.encode(name) for name in columns]
+        details = _details(tables, manifest, names)
+        blocked: dict[str, list[int]] = {}
+        for name, pricing in pricings.items():
+            own = details[columns[name]]
+            own["price"] = -1 if (price := pricing.price_of_lift(own["base_rate"])) is None else price
+            own["max_price"] = pricing.rule.max_cpm or np.inf
+            for key in pricing.rule.blocked:
+                blocked.setdefault(key, []).append(columns[name])
+
+        def blocked_columns(key: str | None) -> list[int]:
+            return [column for each in blocking_keys(key) for column in blocked.get(each, ())]
+
+        self._scorer = CompiledScorer(
+            tables,
+            details,
+            b"".join(names),
+            columns,
+            manifest.version,
+            blocked_columns if blocked else None,
+            instructions,
+        )
+        self.answer = self._scorer.answer
+
+    def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
+        ranked = (self._scorer.rank(key, contexts[index] if contexts else (), query) for index, key in enumerate(keys))
+        return [Ranking(matched, basis, _decode_scores(scores)) for matched, basis, scores in ranked]
+
+
+def _details(tables: Tables, manifest: Manifest, names: Sequence[bytes]) -> Array:
+    """Each campaign's record, with no price yet."""
+    details = np.zeros(len(names), _DETAILS)
+    details["base_rate"] = [each.summary.base_rate for each in manifest.campaigns()]
+    # With no table for scores with context, the one table's grid stands in both places.
+    details["lowest"], details["bins_per_unit"] = (each.reshape(-1, len(names)).T for each in tables.percentile_grid)
+    details["price"] = -1
+    details["name_length"] = list(map(len, names))
+    details["name_start"] = details["name_length"].cumsum() - details["name_length"]
+    return details

@@ -1,0 +1,160 @@
+# From a request to its features. This is the quick twin of features/context.py and features/terms.py, and it takes every
+# field from the same declaration.
+
+cdef enum:
+    MAX_NAMES = 64  # of the inventory, fields, clocks and switches that one model uses
+    MAX_REMEMBERED = 4096
+    HOURS_IN_A_WEEK = 168
+cdef Py_ssize_t MAX_ID_LENGTH = values.MAX_ID_LENGTH
+cdef tuple ROOTS = ("imp", "site", "app", "device", "query")
+cdef object murmur = mmh3.mmh3_x64_128_digest
+
+
+cdef uint64_t fingerprint(bytes text, seed) except? 0:
+    cdef uint64_t first_half
+    cdef bytes digest = murmur(text, seed)
+    memcpy(&first_half, <const char *>digest, sizeof(first_half))
+    return first_half
+
+
+cdef uint64_t feature_of(bytes prefix, str value) except? 0:
+    return fingerprint(prefix + value.encode(), 0) >> 1
+
+
+cdef bint is_plain_id(str text):
+    """Whether `values.identifier` would leave the text as it is. No dot means no 1001.0."""
+    cdef Py_UCS4 letter
+    for letter in text:
+        if letter <= " " or letter > "~" or letter == "." or "A" <= letter <= "Z":
+            return False
+    return 0 < len(text) <= MAX_ID_LENGTH
+
+
+cdef class FieldReader:
+    cdef int slot
+    cdef bytes prefix
+    cdef list paths  # of the root's position, and the attributes to follow from it
+    cdef object parse, as_text
+    cdef dict remembered  # features by what was sent, or None for ids, which seldom repeat and could be personal
+
+    def __init__(self, field, int slot):
+        self.slot = slot
+        self.prefix = f"{field.name}=".encode()
+        split_paths = [path.split(".") for path in field.paths]
+        self.paths = [(ROOTS.index(root), tuple(map(sys.intern, steps))) for root, *steps in split_paths]
+        self.parse = field.parse
+        self.as_text = None if field.as_text is str else field.as_text
+        self.remembered = None if field.parse is values.identifier else {}
+
+    cdef uint64_t read(self, tuple roots) except? 0:
+        cdef uint64_t feature
+        cdef tuple path
+        for path in self.paths:
+            place = roots[<Py_ssize_t>path[0]]
+            for step in <tuple>path[1]:
+                if place is None:
+                    break
+                place = getattr(place, step)
+            if place is not None:
+                feature = self.feature_of_sent(place if self.as_text is None else self.as_text(place))
+                if feature:
+                    return feature
+        return 0
+
+    cdef uint64_t feature_of_sent(self, sent) except? 0:
+        if self.remembered is not None:
+            known = self.remembered.get(sent)
+            if known is not None:
+                return known
+        cdef str text = str(sent)
+        value = text if self.remembered is None and is_plain_id(text) else self.parse(text)
+        feature = feature_of(self.prefix, value) if value else 0
+        if self.remembered is not None and len(text) <= MAX_ID_LENGTH:
+            if len(self.remembered) >= MAX_REMEMBERED:
+                self.remembered.clear()
+            self.remembered[sent] = feature
+        return feature
+
+
+cdef class TermReader:
+    """Works out a model's terms. Each name in them has a slot for its feature, and slot 0 is the inventory's."""
+
+    cdef dict slots
+    cdef list fields
+    cdef int slot_count, term_count, switch_count, hour_slot, local_hour_slot
+    cdef int first[MAX_TERMS]
+    cdef int second[MAX_TERMS]  # -1 for a term of one field
+    cdef int switch_slots[MAX_NAMES]
+    cdef uint64_t switch_sources[MAX_NAMES]  # a bit for each slot
+    cdef uint64_t switch_features[MAX_NAMES]
+    cdef uint64_t hours[HOURS_IN_A_WEEK]
+    cdef uint64_t local_hours[HOURS_IN_A_WEEK]
+
+    def __init__(self, model_terms):
+        read = sorted(terms.fields_of(model_terms))
+        switches = sorted({name for term in model_terms for name in term} - {terms.INVENTORY, *read})
+        self.slots = {name: slot for slot, name in enumerate([terms.INVENTORY, *read, *switches])}
+        if len(self.slots) > MAX_NAMES or len(model_terms) > MAX_TERMS:
+            raise ValueError("the model has too many terms")
+        self.slot_count = len(self.slots)
+        self.fields = [FieldReader(field, self.slots[field.name]) for field in FIELDS if field.name in read]
+        self.hour_slot = self.slots.get(context.HOUR, 0)
+        self.local_hour_slot = self.slots.get(context.LOCAL_HOUR, 0)
+        for hour in range(HOURS_IN_A_WEEK):
+            self.hours[hour] = feature_of(f"{context.HOUR}=".encode(), str(hour + 1))
+            self.local_hours[hour] = feature_of(f"{context.LOCAL_HOUR}=".encode(), str(hour + 1))
+        self.term_count = len(model_terms)
+        for index, term in enumerate(model_terms):
+            self.first[index] = self.slots[term[0]]
+            self.second[index] = self.slots[term[1]] if len(term) > 1 else -1
+        self.switch_count = len(switches)
+        for index, name in enumerate(switches):
+            self.switch_slots[index] = self.slots[name]
+            self.switch_sources[index] = sum([2 ** self.slots[source] for source in set(terms.sources(name))])
+            self.switch_features[index] = feature_of(f"{name}=".encode(), terms.PRESENT)
+
+    cdef int read_request(self, request, imp, query, uint64_t *features) except -1:
+        """Fill the slots of the fields and the clock."""
+        cdef FieldReader field
+        device = request.device
+        cdef tuple roots = (imp, request.site, request.app, device, query)
+        for field in self.fields:
+            features[field.slot] = field.read(roots)
+        if not (self.hour_slot or self.local_hour_slot):
+            return 0
+        at = query.at
+        cdef long long minute = <long long>floor(<double>(time.time() if at is None else at) / 60)
+        if self.hour_slot:
+            features[self.hour_slot] = self.hours[hour_index(minute)]
+        if self.local_hour_slot and device is not None and device.geo is not None and device.geo.utcoffset is not None:
+            offset = values.utc_offset(device.geo.utcoffset)
+            if offset is not None:
+                features[self.local_hour_slot] = self.local_hours[hour_index(minute + offset)]
+        return 0
+
+    cdef int read_context(self, pairs, uint64_t *features) except -1:
+        """The same from a context, whose values are parsed already."""
+        for name, value in pairs:
+            if name in self.slots:
+                features[<int>self.slots[name]] = feature_of(f"{name}=".encode(), value)
+        return 0
+
+    cdef void finish(self, uint64_t *features, Impression *impression) noexcept:
+        """Add the switches, and give the impression each term's feature."""
+        cdef uint64_t present = 0
+        cdef int index
+        for index in range(1, self.slot_count):
+            present |= <uint64_t>(features[index] != 0) << index
+        for index in range(self.switch_count):
+            features[self.switch_slots[index]] = self.switch_features[index] if present & self.switch_sources[index] else 0
+        for index in range(self.term_count):
+            impression.features[index] = features[self.first[index]]
+            if self.second[index] >= 0:
+                impression.features[index] = cross_features(impression.features[index], features[self.second[index]])
+        impression.feature_count = self.term_count
+        impression.has_context = present != 0
+
+
+cdef inline int hour_index(long long minute) noexcept:
+    """The hour of the week from 0, as `context.hour_of_week` counts it from 1. 1970 began on a Thursday."""
+    return (minute + 3 * 24 * 60) // 60 % HOURS_IN_A_WEEK

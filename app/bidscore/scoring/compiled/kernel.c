@@ -1,0 +1,306 @@
+/* Scores one impression, as the graphs that training/bidscore_training/campaigns/export.py writes do:
+ *
+ *     logit    = Σ weights of the features + min(shift + slope · logit of the name, cap)
+ *     1 / lift = floor + scale · exp(-logit)
+ *
+ * Named campaigns are scored alone. For the best few of all, every campaign is first screened in low precision with a
+ * known error, and only those that could be among the best are scored.
+ */
+#include "kernel.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MIXER 0x9E3779B97F4A7C15u
+#define LOWEST_LIFT 1e-12
+#define SCREEN_ERROR 0.004f
+enum { MAX_SCREENED_TOP = 64, BLOCK = 16, CACHE_LINE = 64, MAX_INSERTION_SORT = 48, MAX_INTERPOLATIONS = 16 };
+
+typedef struct {
+    void (*add_scaled)(float *, const float *, float, int);
+    float (*dot)(const float *, const float *, int);
+    float (*coarse_logits)(const Scorer *, const float *);
+    void (*screen)(const Scorer *, size_t);
+    int (*shortlist)(const Scorer *, int, float);
+} Loops;
+
+#define NAMED(name) name##_portable
+#define TARGET
+#include "loops.h"
+
+#ifdef __x86_64__
+#define NAMED(name) name##_avx2
+#define TARGET __attribute__((target("avx2,fma")))
+#include "loops.h"
+
+#define NAMED(name) name##_avx512
+#define TARGET __attribute__((target("avx2,fma,avx512f,avx512bw,avx512vl")))
+#include "loops.h"
+
+static const Loops *const LOOPS[] = {&loops_portable, &loops_avx2, &loops_avx512};
+
+Instructions best_instructions(void) {
+    if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return PORTABLE;
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") ? AVX512 : AVX2;
+}
+#else
+static const Loops *const LOOPS[] = {&loops_portable};
+
+Instructions best_instructions(void) { return PORTABLE; }
+#endif
+
+/* Hashes of `bits` bits are evenly spread, so the gap between two says how many places lie between them. */
+int64_t find_hash(Hashes hashes, uint64_t hash, int bits) {
+    const double places_per_unit = (double)hashes.count * (bits == 64 ? 0x1p-64 : 0x1p-63);
+    int64_t low = 0, high = hashes.count - 1;
+    int64_t place = (int64_t)((double)hash * places_per_unit);
+    for (int step = 0; low <= high; step++) {
+        place = step > MAX_INTERPOLATIONS ? low + (high - low) / 2 : place < low ? low : place > high ? high : place;
+        const uint64_t found = hashes.values[place];
+        if (found == hash) return place;
+        if (found < hash) {
+            low = place + 1;
+            place += (int64_t)((double)(hash - found) * places_per_unit);
+        } else {
+            high = place - 1;
+            place -= (int64_t)((double)(found - hash) * places_per_unit);
+        }
+    }
+    return -1;
+}
+
+uint64_t cross_features(uint64_t first, uint64_t second) {
+    return first && second ? (first * MIXER + second) * MIXER >> 1 : 0;
+}
+
+static void prefetch(const void *start, size_t bytes) {
+    for (size_t offset = 0; offset < bytes; offset += CACHE_LINE) __builtin_prefetch((const char *)start + offset);
+}
+
+/* The hashes of a name's 4- and 5-grams, as in features/hashing.py. Returns how many there are. */
+static int gram_hashes(const Impression *impression, uint64_t *hashes) {
+    int letters = impression->name_length < MAX_NAME_LETTERS ? impression->name_length : MAX_NAME_LETTERS;
+    if (letters <= 0) return 0;
+    uint64_t window = (uint64_t)'<' << 32; /* the last five bytes, with the latest highest */
+    int count = 0;
+    for (int index = 0; index <= letters; index++) {
+        window = window >> 8 | (uint64_t)(unsigned char)(index < letters ? impression->name[index] : '>') << 32;
+        if (index >= 2) hashes[count++] = (window >> 8) * MIXER;
+        if (index >= 3) hashes[count++] = window * MIXER;
+    }
+    return count;
+}
+
+static size_t reduce(uint64_t hash, int64_t size) { return (size_t)((hash >> 32) * (uint64_t)size >> 32); }
+
+/* The impression's vector: the one finished at publication, or else one worked out in `room`. */
+static const float *embed(const Embedding *embedding, const Loops *loops, const Impression *impression, float *room) {
+    const int size = embedding->dimension;
+    const size_t row_bytes = (size_t)size * sizeof(float);
+    const uint64_t key = impression->vector_key;
+    if (impression->knowledge == KNOWS_VECTOR) {
+        int64_t place = find_hash(embedding->finished_keys, key, 64);
+        if (place >= 0) {
+            prefetch(embedding->finished_vectors + place * size, row_bytes);
+            return embedding->finished_vectors + place * size;
+        }
+    }
+    uint64_t grams[MAX_GRAMS];
+    const int gram_count = embedding->gram_rows ? gram_hashes(impression, grams) : 0;
+    for (int gram = 0; gram < gram_count; gram++)
+        __builtin_prefetch(embedding->gram_rows + reduce(grams[gram], embedding->rows) * size);
+    memset(room, 0, row_bytes);
+    if (impression->knowledge == KNOWS_VECTOR) {
+        const size_t bucket = reduce(key * embedding->multipliers[0], embedding->buckets);
+        for (int hash = 0; hash < embedding->hashes; hash++) {
+            const size_t row = reduce(key * embedding->multipliers[hash + 1], embedding->rows);
+            const float importance = embedding->importance[bucket * embedding->hashes + hash];
+            loops->add_scaled(room, embedding->shared_rows + row * size, importance, size);
+        }
+        const float length = sqrtf(loops->dot(room, room, size));
+        for (int index = 0; length > 0 && index < size; index++) room[index] /= length;
+    }
+    const float scale = 1 / sqrtf((float)(gram_count ? gram_count : 1));
+    for (int gram = 0; gram < gram_count; gram++)
+        loops->add_scaled(room, embedding->gram_rows + reduce(grams[gram], embedding->rows) * size, scale, size);
+    return room;
+}
+
+/* One feature's weights. With no `columns`, there is one for every column. */
+typedef struct {
+    const float *weights;
+    const uint16_t *columns;
+    int count;
+} Row;
+
+/* Add the row of each key that the table has to `rows`, and return how many were added. */
+static int find_rows(const WeightTable *table, int width, const uint64_t *keys, int count, int bits, Row *rows) {
+    int64_t places[MAX_TERMS];
+    int found = 0;
+    /* In three passes, so that the waits for memory overlap. */
+    for (int index = 0; index < count && table->keys.count; index++)
+        __builtin_prefetch(table->keys.values + reduce(keys[index] << (64 - bits), table->keys.count));
+    for (int index = 0; index < count; index++) {
+        const int64_t place = keys[index] ? find_hash(table->keys, keys[index], bits) : -1;
+        if (place < 0) continue;
+        __builtin_prefetch(table->starts + place);
+        if (table->dense_row) __builtin_prefetch(table->dense_row + place);
+        places[found++] = place;
+    }
+    int added = 0;
+    for (int index = 0; index < found; index++) {
+        const int64_t dense_row = table->dense_row ? table->dense_row[places[index]] : 0;
+        const int64_t start = table->starts[places[index]], stop = table->starts[places[index] + 1];
+        if (dense_row > 0 && dense_row < table->dense_rows) {
+            rows[added++] = (Row){table->dense + dense_row * width, NULL, width};
+        } else if (start >= 0 && start < stop && stop <= table->listed && stop - start <= width) {
+            const int length = (int)(stop - start);
+            rows[added++] = (Row){table->weights + start, length == width ? NULL : table->columns + start, length};
+            __builtin_prefetch(table->columns + start);
+            __builtin_prefetch(table->weights + start);
+        }
+    }
+    return added;
+}
+
+static float weight_in(const Row *row, int column) {
+    if (!row->columns) return row->weights[column];
+    const uint16_t *first = row->columns;
+    for (int count = row->count; count > 1; count -= count / 2) first += first[count / 2] <= column ? count / 2 : 0;
+    return *first == column ? row->weights[first - row->columns] : 0;
+}
+
+/* Each campaign's sum of the rows, its share of the pools' included, at sums[column]. */
+static void sum_all(const Scorer *scorer, const Loops *loops, const Row *rows, int count, float *sums) {
+    const int campaigns = scorer->campaigns, width = campaigns + scorer->pools;
+    memset(sums, 0, (size_t)width * sizeof(float));
+    for (const Row *row = rows; row < rows + count; row++) {
+        if (!row->columns) loops->add_scaled(sums, row->weights, 1, width);
+        for (int index = 0; row->columns && index < row->count; index++)
+            if (row->columns[index] < width) sums[row->columns[index]] += row->weights[index];
+    }
+    for (int pool = 0; pool < scorer->pools; pool++)
+        loops->add_scaled(sums, scorer->mixing + (size_t)pool * campaigns, sums[campaigns + pool], campaigns);
+}
+
+/* The same for the named campaigns only. */
+static void sum_named(const Scorer *scorer, const Selection *named, const Row *rows, int count, float *sums) {
+    for (int index = 0; index < named->count; index++) {
+        float sum = 0;
+        for (const Row *row = rows; row < rows + count; row++) sum += weight_in(row, named->columns[index]);
+        sums[named->columns[index]] = sum;
+    }
+    for (int pool = 0; pool < scorer->pools; pool++) {
+        float shared = 0;
+        for (const Row *row = rows; row < rows + count; row++) shared += weight_in(row, scorer->campaigns + pool);
+        const float *mixing = scorer->mixing + (size_t)pool * scorer->campaigns;
+        for (int index = 0; index < named->count; index++)
+            sums[named->columns[index]] += shared * mixing[named->columns[index]];
+    }
+}
+
+static int is_better(const Scored *first, const Scored *second) {
+    if (first->shown_lift != second->shown_lift) return first->shown_lift > second->shown_lift;
+    return first->column < second->column; /* columns are in name order */
+}
+
+static int compare(const void *first, const void *second) { return is_better(first, second) ? -1 : 1; }
+
+static void sort(Scored *scored, int count) {
+    if (count > MAX_INSERTION_SORT) {
+        qsort(scored, (size_t)count, sizeof(Scored), compare);
+        return;
+    }
+    for (int index = 1; index < count; index++) {
+        const Scored moving = scored[index];
+        int place = index;
+        for (; place > 0 && is_better(&moving, scored + place - 1); place--) scored[place] = scored[place - 1];
+        scored[place] = moving;
+    }
+}
+
+/* Look each percentile up, and keep the scores that reach `least`. Returns how many are kept. */
+static int add_percentiles(const Scorer *scorer, int table, int count, double least) {
+    Scored *scored = scorer->scored;
+    const uint16_t *ranks = scorer->percentiles + (size_t)table * scorer->campaigns * scorer->bins;
+    for (int index = 0; index < count; index++) {
+        const Campaign *details = scorer->details + scored[index].column;
+        const double bin = (log(scored[index].lift) - details->lowest[table]) * details->bins_per_unit[table];
+        scored[index].percentile = bin > 0 ? (bin < scorer->bins ? (int32_t)bin : scorer->bins - 1) : 0;
+        __builtin_prefetch(ranks + (size_t)scored[index].column * scorer->bins + scored[index].percentile);
+    }
+    int kept = 0;
+    for (int index = 0; index < count; index++) {
+        scored[index].percentile = ranks[(size_t)scored[index].column * scorer->bins + scored[index].percentile];
+        if (scored[index].percentile / 100.0 >= least) scored[kept++] = scored[index];
+    }
+    return kept;
+}
+
+int score_impression(const Scorer *scorer, const Impression *impression, const Selection *selection) {
+    const Loops *loops = LOOPS[scorer->instructions];
+    const int campaigns = scorer->campaigns, width = campaigns + scorer->pools, size = scorer->embedding.dimension;
+    const size_t by_knowledge = (size_t)impression->knowledge * campaigns;
+    const int32_t *columns = selection->columns;
+    int count = selection->count;
+    for (int index = 0; columns && index < count; index++) {
+        __builtin_prefetch(scorer->details + columns[index]);
+        if (count <= MAX_SCREENED_TOP) prefetch(scorer->vector_weights + (size_t)columns[index] * size, size * sizeof(float));
+    }
+
+    float room[MAX_DIMENSION];
+    const float *vector = size ? embed(&scorer->embedding, loops, impression, room) : NULL;
+    Row rows[MAX_TERMS + 1];
+    int row_count = find_rows(&scorer->features, width, impression->features, impression->feature_count, 63, rows);
+    const int has_context = impression->has_context && (row_count || !scorer->context_must_match);
+    row_count += find_rows(&scorer->domains, width, &impression->domain, 1, 64, rows + row_count);
+    if (columns)
+        sum_named(scorer, selection, rows, row_count, scorer->sums);
+    else
+        sum_all(scorer, loops, rows, row_count, scorer->sums);
+
+    if (!vector) {
+        uint64_t grams[MAX_GRAMS];
+        const int gram_count = scorer->uses_grams ? gram_hashes(impression, grams) : 0;
+        for (int gram = 0; gram < gram_count; gram++) grams[gram] >>= 1;
+        row_count = find_rows(&scorer->features, width, grams, gram_count, 63, rows);
+        if (columns)
+            sum_named(scorer, selection, rows, row_count, scorer->name_logits);
+        else
+            sum_all(scorer, loops, rows, row_count, scorer->name_logits);
+        const float scale = 1 / sqrtf((float)(gram_count ? gram_count : 1));
+        for (int index = 0; index < (columns ? count : campaigns); index++)
+            scorer->name_logits[columns ? columns[index] : index] *= scale;
+    }
+
+    if (!columns) {
+        columns = scorer->chosen;
+        if (selection->top <= MAX_SCREENED_TOP && selection->top < campaigns && selection->min_percentile <= 0) {
+            const float error = vector ? loops->coarse_logits(scorer, vector) : 0;
+            loops->screen(scorer, by_knowledge);
+            count = loops->shortlist(scorer, selection->top, expf(2 * (error + SCREEN_ERROR)));
+        } else {
+            for (count = 0; count < campaigns; count++) scorer->chosen[count] = count;
+        }
+    }
+
+    for (int index = 0; index < count; index++) {
+        const int column = columns[index];
+        const size_t place = by_knowledge + column;
+        const float name_logit =
+            vector ? loops->dot(vector, scorer->vector_weights + (size_t)column * size, size) : scorer->name_logits[column];
+        const float guess = scorer->slopes[place] * name_logit + scorer->shifts[place];
+        const float logit = scorer->sums[column] + (guess < scorer->caps[place] ? guess : scorer->caps[place]);
+        const float odds = scorer->scales[place] ? expf(-logit) * scorer->scales[place] : 0;
+        double lift = 1 / (double)(odds + scorer->floors[place]);
+        lift = lift > LOWEST_LIFT && lift < INFINITY ? lift : LOWEST_LIFT;
+        scorer->scored[index] = (Scored){column, 0, lift, round_to_six_digits(lift)};
+    }
+
+    const int table = has_context && scorer->percentile_tables > 1;
+    if (selection->min_percentile > 0) count = add_percentiles(scorer, table, count, selection->min_percentile);
+    sort(scorer->scored, count);
+    count = count < selection->top ? count : selection->top;
+    return selection->min_percentile > 0 ? count : add_percentiles(scorer, table, count, 0);
+}

@@ -1,0 +1,136 @@
+/* The compiled scorer's arithmetic. It knows nothing of Python.
+ *
+ * The caller promises only that each array is as long as its size here says. Any index that is read from an array is
+ * checked before it is used, so a damaged table can give a wrong score and can never reach outside its memory.
+ */
+#ifndef BIDSCORE_KERNEL_H
+#define BIDSCORE_KERNEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    MAX_DIMENSION = 1024,
+    MAX_TERMS = 128,
+    MAX_NAME_LETTERS = 30,
+    MAX_GRAMS = 2 * (MAX_NAME_LETTERS + 2),
+    MAX_BYTES_BESIDE_NAME = 160, /* of one score's JSON */
+};
+typedef enum { KNOWS_VECTOR, KNOWS_NAME, KNOWS_NOTHING } Knowledge;
+typedef enum { PORTABLE, AVX2, AVX512 } Instructions; /* PORTABLE is NEON on Arm, and SSE2 on x86 */
+
+/* A sorted array of evenly spread hashes. */
+typedef struct {
+    const uint64_t *values;
+    int64_t count;
+} Hashes;
+
+/* Rows of weights, with a column for each campaign and then one for each pool of shared weights. */
+typedef struct {
+    Hashes keys;
+    const int32_t *starts;    /* keys.count + 1 places in `columns` and `weights` */
+    const uint16_t *columns;  /* rising within a row */
+    const float *weights;
+    int64_t listed;           /* the length of those two */
+    const int32_t *dense_row; /* for each key, a row of `dense`, or 0 for none */
+    const float *dense;
+    int64_t dense_rows;
+} WeightTable;
+
+typedef struct {
+    int dimension; /* 0 when there is no embedding */
+    int hashes;
+    int64_t buckets;
+    int64_t rows;
+    const uint64_t *multipliers; /* hashes + 1 */
+    const float *importance;     /* [buckets][hashes] */
+    const float *shared_rows;    /* [rows][dimension] */
+    const float *gram_rows;      /* the same, or NULL when spelling is not used */
+    Hashes finished_keys;
+    const float *finished_vectors; /* [finished_keys.count][dimension] */
+} Embedding;
+
+/* What writing a campaign's score needs, in one cache line. */
+typedef struct {
+    double base_rate;
+    double lowest[2]; /* the grid of log lift: for the inventory alone, and with context */
+    double bins_per_unit[2];
+    double price; /* of a lift of 1, or negative when there is no bid */
+    double max_price;
+    int32_t name_start; /* in `names` */
+    int32_t name_length;
+} Campaign;
+
+typedef struct {
+    Instructions instructions;
+    int campaigns;
+    int pools;
+    Embedding embedding;
+    WeightTable features;
+    WeightTable domains; /* only heads of format 1 have weights here */
+    int uses_grams;
+    int context_must_match;       /* format 1 ranks a score as one with context only if a weight applied */
+    const float *mixing;          /* [pools][campaigns] */
+    const float *vector_weights;  /* [campaigns][dimension] */
+    const int16_t *coarse_weights; /* the same, rounded to multiples of `coarse_step`, with zero rows to a multiple of 4 */
+    float coarse_step;
+    int coarse_limit;    /* the largest of them, at which a dot product cannot overflow */
+    float largest_total; /* of one campaign's vector weights, without their signs */
+    const float *slopes, *shifts, *caps, *scales, *floors; /* each [3][campaigns], by knowledge */
+    const Campaign *details;
+    const char *names; /* as JSON strings */
+    const uint16_t *percentiles; /* [1 or 2][campaigns][bins] */
+    int percentile_tables;
+    int bins;
+    /* Room to work in, so one call at a time. */
+    float *sums, *name_logits, *screened; /* each [campaigns + pools + 4] */
+    int32_t *products, *chosen;           /* the same */
+    struct Scored *scored;                /* [campaigns] */
+} Scorer;
+
+typedef struct Scored {
+    int32_t column;
+    int32_t percentile; /* in hundredths */
+    double lift;
+    double shown_lift; /* to six digits */
+} Scored;
+
+/* One impression. */
+typedef struct {
+    Knowledge knowledge;
+    const char *name; /* the key whose spelling counts */
+    int name_length;
+    uint64_t vector_key; /* the fingerprint of the learnt key, when `knowledge` is KNOWS_VECTOR */
+    uint64_t domain;     /* the fingerprint of the key whose weights count, or 0 */
+    uint64_t features[MAX_TERMS];
+    int feature_count;
+    int has_context;
+} Impression;
+
+/* Which scores are wanted. */
+typedef struct {
+    const int32_t *columns; /* distinct, in any order; NULL for every campaign */
+    int count;
+    int top;
+    double min_percentile;
+    const int32_t *blocked; /* the columns whose bid is 0 */
+    int blocked_count;
+} Selection;
+
+/* The best that this processor has. */
+Instructions best_instructions(void);
+
+/* Where a hash is, or -1. */
+int64_t find_hash(Hashes hashes, uint64_t hash, int bits);
+
+uint64_t cross_features(uint64_t first, uint64_t second);
+
+/* Fill scorer->scored with the selected scores, best first, and return how many there are. */
+int score_impression(const Scorer *scorer, const Impression *impression, const Selection *selection);
+
+/* Write those scores as a JSON list, and return where it ends. */
+char *write_scores(const Scorer *scorer, const Selection *selection, int count, char *out);
+
+double round_to_six_digits(double value);
+
+#endif

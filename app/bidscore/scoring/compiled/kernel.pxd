@@ -1,0 +1,81 @@
+# The declarations of kernel.h, for Cython.
+
+from libc.stdint cimport int16_t, int32_t, int64_t, uint16_t, uint64_t
+
+cdef extern from "kernel.h":
+    enum: MAX_DIMENSION, MAX_TERMS, MAX_BYTES_BESIDE_NAME
+    ctypedef enum Knowledge: KNOWS_VECTOR, KNOWS_NAME, KNOWS_NOTHING
+    ctypedef enum Instructions: PORTABLE, AVX2, AVX512
+
+    ctypedef struct Hashes:
+        const uint64_t *values
+        int64_t count
+
+    ctypedef struct WeightTable:
+        Hashes keys
+        const int32_t *starts
+        const uint16_t *columns
+        const float *weights
+        int64_t listed
+        const int32_t *dense_row
+        const float *dense
+        int64_t dense_rows
+
+    ctypedef struct Embedding:
+        int dimension, hashes
+        int64_t buckets, rows
+        const uint64_t *multipliers
+        const float *importance
+        const float *shared_rows
+        const float *gram_rows
+        Hashes finished_keys
+        const float *finished_vectors
+
+    ctypedef struct Campaign:
+        pass
+
+    ctypedef struct Scored:
+        pass
+
+    ctypedef struct Scorer:
+        Instructions instructions
+        int campaigns, pools, uses_grams, context_must_match, coarse_limit, percentile_tables, bins
+        Embedding embedding
+        WeightTable features, domains
+        float coarse_step, largest_total
+        const float *mixing
+        const float *vector_weights
+        const int16_t *coarse_weights
+        const float *slopes
+        const float *shifts
+        const float *caps
+        const float *scales
+        const float *floors
+        const Campaign *details
+        const char *names
+        const uint16_t *percentiles
+        float *sums
+        float *name_logits
+        float *screened
+        int32_t *products
+        int32_t *chosen
+        Scored *scored
+
+    ctypedef struct Impression:
+        Knowledge knowledge
+        const char *name
+        int name_length, feature_count, has_context
+        uint64_t vector_key, domain
+        uint64_t *features
+
+    ctypedef struct Selection:
+        const int32_t *columns
+        const int32_t *blocked
+        int count, top, blocked_count
+        double min_percentile
+
+    Instructions best_instructions()
+    int64_t find_hash(Hashes hashes, uint64_t hash, int bits)
+    uint64_t cross_features(uint64_t first, uint64_t second)
+    int score_impression(const Scorer *scorer, const Impression *impression, const Selection *selection)
+    char *write_scores(const Scorer *scorer, const Selection *selection, int count, char *out)

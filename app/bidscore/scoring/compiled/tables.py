@@ -1,0 +1,206 @@
+"""A version's tables as the kernel takes them. The large ones are the graphs' own files, mapped."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from bidscore.arrays import Array, Floats, Ints, map_array
+from bidscore.features.context import HOUR, LOCAL_HOUR
+from bidscore.features.hashing import slot_multipliers
+from bidscore.features.terms import PRESENT, Term, cross, features, switch
+from bidscore.scoring import heads_v1
+from bidscore.scoring.heads import GraphInputs, Knowledge
+from bidscore.store.manifest import Bids
+from bidscore.store.versions import Store
+
+MAX_COLUMNS = 2**16 - 1
+_NO_HASHES = np.empty(0, np.uint64)
+
+
+class WeightTable(NamedTuple):
+    keys: Ints
+    starts: Ints
+    columns: Ints
+    weights: Floats
+    dense_row: Ints | None = None
+    dense: Floats | None = None
+
+
+_NO_WEIGHTS = WeightTable(_NO_HASHES, np.zeros(1, np.int32), np.empty(0, np.uint16), np.empty(0, np.float32))
+
+
+class EmbeddingTables(NamedTuple):
+    multipliers: Ints
+    importance: Floats
+    shared_rows: Floats
+    gram_rows: Floats | None
+    finished_keys: Ints
+    finished_vectors: Floats
+
+
+class VectorWeights(NamedTuple):
+    """A row for each campaign: as it is, and in whole multiples of `step` up to `limit`, for screening."""
+
+    exact: Floats
+    coarse: Ints
+    step: float
+    limit: int
+    largest_total: float
+
+    @classmethod
+    def of(cls, by_campaign: Floats) -> "VectorWeights":
+        exact = np.ascontiguousarray(by_campaign)
+        campaigns, dimension = exact.shape
+        limit = min(math.isqrt((2**31 - 1) // max(dimension, 1)) - 1, 2**15 - 2)
+        sizes = np.abs(exact)
+        step = max(float(sizes.max(initial=0)), 1e-20) / limit
+        coarse = np.zeros((-(-campaigns // 4) * 4, dimension), np.int16)
+        coarse[:campaigns] = np.rint(exact / step)
+        return cls(exact, coarse, step, limit, float(sizes.sum(axis=1).max()))
+
+
+@dataclass(frozen=True)
+class Tables:
+    """kernel.h says what each holds. `known` has the fingerprints of keys that have weights."""
+
+    seed: int
+    uses_names: bool
+    learnt: Ints
+    known: Ints
+    embedding: EmbeddingTables | None
+    percentiles: Ints
+    percentile_grid: Floats
+    terms: list[Term]
+    uses_grams: bool
+    context_must_match: bool
+    features: WeightTable
+    domains: WeightTable
+    mixing: Floats
+    vector_weights: VectorWeights
+    slopes: Floats
+    shifts: Floats
+    caps: Floats
+    scales: Floats
+    floors: Floats
+
+
+def load_tables(store: Store, bids: Bids) -> Tables:
+    folder = store.folder(bids.heads)
+    heads = _heads_v1(folder, bids) if bids.heads.format_version == 1 else _heads(folder, len(bids.campaigns))
+    return Tables(
+        seed=bids.hashing.seed,
+        uses_names=bids.names,
+        learnt=map_array(store.folder(bids.embedding) / "learnt.npy") if bids.embedding else _NO_HASHES,
+        known=map_array(folder / "domains.npy"),
+        embedding=_embedding(store.folder(bids.embedding), bids) if bids.embedding else None,
+        percentiles=map_array(folder / "percentiles.npy"),
+        percentile_grid=map_array(folder / "percentile_grid.npy"),
+        **heads,
+    )
+
+
+def _mapped(folder: Path, name: str, dtype: type, *shape: int) -> Array:
+    """A graph's table, which is raw bytes."""
+    return np.asarray(np.memmap(folder / f"{name}.bin", dtype, "r")).reshape(shape or -1)
+
+
+def _embedding(folder: Path, bids: Bids) -> EmbeddingTables:
+    hashing = bids.hashing
+    shared_rows = _mapped(folder, "shared_rows", np.float32, hashing.rows, -1)
+    has_finished = (folder / "finished_keys.npy").exists()
+    # The graph's tables of importance and of grams end in a row of zeros, which the kernel does not need.
+    return EmbeddingTables(
+        multipliers=slot_multipliers(hashing),
+        importance=_mapped(folder, "importance", np.float32, hashing.buckets + 1, hashing.hashes)[:-1],
+        shared_rows=shared_rows,
+        gram_rows=_mapped(folder, "gram_rows", np.float32, hashing.rows + 1, -1)[:-1] if bids.names else None,
+        finished_keys=map_array(folder / "finished_keys.npy") if has_finished else _NO_HASHES,
+        finished_vectors=map_array(folder / "finished_vectors.npy") if has_finished else shared_rows[:0],
+    )
+
+
+def _heads(folder: Path, campaigns: int) -> dict[str, Any]:
+    wanted = msgspec.json.decode((folder / "inputs.json").read_bytes(), type=GraphInputs)
+
+    def rows_if_present(name: str) -> Floats:
+        is_present = (folder / f"{name}.bin").exists()
+        return _mapped(folder, name, np.float32, -1, campaigns) if is_present else np.zeros((0, campaigns), np.float32)
+
+    mixing = rows_if_present("mixing")
+    starts = _mapped(folder, "starts", np.int32)
+    keys = _mapped(folder, "features_sorted", np.uint64)[: len(starts) - 1]
+    table = WeightTable(keys, starts, _mapped(folder, "columns", np.uint16), _mapped(folder, "weights", np.float32))
+    if (folder / "dense.bin").exists():
+        dense = _mapped(folder, "dense", np.float32, -1, campaigns + len(mixing))
+        table = table._replace(dense_row=_mapped(folder, "dense_row", np.int32), dense=dense)
+    return {
+        "terms": wanted.terms,
+        "uses_grams": wanted.grams,
+        "context_must_match": False,
+        "features": table,
+        "domains": _NO_WEIGHTS,
+        "mixing": mixing,
+        "vector_weights": VectorWeights.of(rows_if_present("vector_weights").T),
+        "slopes": rows_if_present("guess_slopes"),
+        "shifts": rows_if_present("guess_shifts"),
+        "caps": rows_if_present("guess_caps"),
+        "scales": rows_if_present("odds_scales"),
+        "floors": rows_if_present("odds_floors"),
+    }
+
+
+def _heads_v1(folder: Path, bids: Bids) -> dict[str, Any]:
+    campaigns = len(bids.campaigns)
+    by_knowledge = len(Knowledge), campaigns
+    rates = np.array([each.summary.base_rate for each in bids.campaigns], np.float32)
+    scales = np.tile(heads_v1.odds_scales(folder, rates), (len(Knowledge), 1))
+    floors = np.tile(rates, (len(Knowledge), 1))
+    scales[Knowledge.NOTHING] = 0
+    floors[Knowledge.NOTHING] = 1
+    terms, context = _context_v1(folder)
+    return {
+        "terms": terms,
+        "uses_grams": False,
+        "context_must_match": True,
+        "features": context,
+        "domains": WeightTable(
+            map_array(folder / "domains.npy"),
+            map_array(folder / "starts.npy").astype(np.int32),
+            map_array(folder / "columns.npy").astype(np.uint16, copy=False),
+            map_array(folder / "weights.npy"),
+        ),
+        "mixing": np.zeros((0, campaigns), np.float32),
+        "vector_weights": VectorWeights.of(-_mapped(folder, "negated", np.float32, -1, campaigns).T),
+        "slopes": np.ones(by_knowledge, np.float32),
+        "shifts": np.zeros(by_knowledge, np.float32),
+        "caps": np.full(by_knowledge, np.inf, np.float32),
+        "scales": scales,
+        "floors": floors,
+    }
+
+
+def _context_v1(folder: Path) -> tuple[list[Term], WeightTable]:
+    """The context weights of format 1, as rows of features."""
+    weights = map_array(folder / "context_weights.npy")[map_array(folder / "context_rows.npy")]
+    by_term: dict[Term, tuple[Ints, Floats]] = {
+        (name,): (features(name, values), heads_v1.weights_of(weights, name))
+        for name, values in heads_v1.VALUES.items()
+    }
+    hours, utc = by_term[HOUR,]
+    has_local = switch([LOCAL_HOUR])
+    by_term[HOUR, has_local] = cross(hours, features(has_local, [PRESENT])), heads_v1.utc_beside_local(weights) - utc
+    keys, rows = (np.concatenate(arrays) for arrays in zip(*by_term.values(), strict=True))
+    used = np.flatnonzero(rows.any(axis=1))
+    if not len(used):
+        return [], _NO_WEIGHTS
+    used = used[keys[used].argsort()]
+    return list(by_term), _NO_WEIGHTS._replace(
+        keys=keys[used].view(np.uint64),
+        starts=np.zeros(len(used) + 1, np.int32),
+        dense_row=np.arange(1, len(used) + 1, dtype=np.int32),
+        dense=rows[np.append(used[:1], used)],
+    )
