@@ -5,7 +5,7 @@ KERNEL := $(wildcard $(addprefix app/bidscore/scoring/compiled/*.,c h pxd pxi py
 # The folder of public data sets that docs/benchmarks.md lists.
 DATA ?= data
 
-.PHONY: install install-gpu demo test loadtest bench-serve bench-train bench-campaigns bench-impressions bench-scale bench-clickgraph
+.PHONY: install install-gpu demo test test-sanitized loadtest bench-serve bench-train bench-campaigns bench-impressions bench-scale bench-clickgraph
 
 install: .venv/.installed
 
@@ -33,11 +33,20 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
+# The compiled scorer's tests under AddressSanitizer and UndefinedBehaviorSanitizer, on a copy. It needs Linux and gcc.
+test-sanitized: install
+	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r app build/sanitized/
+	CFLAGS='-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all' \
+		$(BIN)/python setup.py --quiet build_ext --force --build-lib build/sanitized/app --build-temp build/sanitized/temp
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONMALLOC=malloc PYTHONPATH=build/sanitized/app:training $(BIN)/pytest --capture=sys tests/test_compiled.py
+
 loadtest: install
 	$(BIN)/python -m loadtest.run_locust
 
 bench-serve: install
 	$(BIN)/python -m benchmarks.bench_serve
+	$(BIN)/python -m benchmarks.bench_scorer
 
 bench-train: install
 	$(BIN)/python -m benchmarks.bench_train $(DATA)/communities

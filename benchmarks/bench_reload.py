@@ -44,9 +44,7 @@ def swap(root: Path, versions: list[str], server: Running, swaps: int, is_loaded
                         raise SystemExit("the server did not follow the pointer")
                     time.sleep(0.02)
                 memory.append(server.megabytes()[0])
-        print(
-            f"Private memory: {memory[0]:.0f} MB after the first swap, {memory[-1]:.0f} after the last, {max(memory):.0f} at most"
-        )
+        print(f"Private memory: {memory[0]:.0f} MB at first, {memory[-1]:.0f} at last, {max(memory):.0f} at most")
     finally:
         done.value = True
 
@@ -98,7 +96,7 @@ def main() -> None:
     sent, failed = sum(each.sent for each in stretches), sum(each.failed for each in stretches)
     print(f"{given.swaps:,} swaps, {sent:,} bids at {given.rate:,} a second: {failed} not 200, {wrong} wrong")
     print(
-        f"p99 {median(each.p99 for each in stretches):.2f} ms; with no swaps {control.p99:.2f} ms, and {control.failed} not 200"
+        f"p99 {median(each.p99 for each in stretches):.2f} ms; no swaps: {control.p99:.2f} ms, {control.failed} not 200"
     )
     pruning.prune(store, 2)
 

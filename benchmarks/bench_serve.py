@@ -126,7 +126,7 @@ def beside_mosec(core: int, rounds: int, seconds: int) -> None:
 
 
 def by_store_size(core: int, rounds: int, seconds: int) -> None:
-    """Both stores' campaigns are of the paper's smallest size, since 10,000 of the usual size take too much memory to build."""
+    """Both stores' campaigns are of the paper's smallest size, which keeps the larger one quick to build."""
     with ExitStack() as stack:
         contenders = []
         for count in (1000, 10_000):

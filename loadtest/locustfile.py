@@ -13,7 +13,7 @@ from typing import Any
 from locust import FastHttpUser, events, task
 from locust.exception import StopUser
 
-from benchmarks.traffic import Zipf, bid_request, encode, session_request
+from benchmarks.traffic import Traffic, encode, session_request
 from bidscore.serving.settings import load_settings
 from loadtest.budgets import RouteResult, miss_reason
 
@@ -21,7 +21,7 @@ _MAX_REQUESTS = int(os.environ.get("LOADTEST_REQUESTS") or 0)
 _JSON = {"content-type": "application/json"}
 _HEADERS = _JSON | ({"authorization": f"Bearer {key}"} if (key := os.environ.get("LOADTEST_KEY")) else {})
 _FILE = os.environ.get("LOADTEST_DOMAINS")
-_DOMAINS = Zipf(Path(_FILE).read_text().split() if _FILE else [f"site{rank}.example" for rank in range(250_000)])
+_TRAFFIC = Traffic(Path(_FILE).read_text().split() if _FILE else [f"site{rank}.example" for rank in range(250_000)])
 
 
 class Caller(FastHttpUser):
@@ -50,7 +50,7 @@ class Bidder(Caller):
 
     @task
     def bid(self) -> None:
-        self.post("/v1/score", encode(bid_request(*_DOMAINS.draw())), "bid")
+        self.post("/v1/score", next(_TRAFFIC.bodies(1)).encode(), "bid")
 
 
 class SiteBackend(Caller):

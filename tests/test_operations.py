@@ -24,7 +24,7 @@ def versions(store):
 
 def test_swaps_under_load_fail_no_request_and_mix_no_versions(store, versions, tmp_path):
     expected = {
-        version: msgspec.to_builtins(Model.open(store, version).bids.rank(["motordaily.example"], Query())[0].scores)
+        version: msgspec.to_builtins(Model.open(store, version).scorer.rank(["motordaily.example"], Query())[0].scores)
         for version in versions
     }
     stop = []

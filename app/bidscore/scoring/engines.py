@@ -18,7 +18,7 @@ _decode_answer = msgspec.json.Decoder(BidAnswer).decode
 
 
 class Answer(Struct, gc=False):
-    """A bid's answer. It is written as JSON while it is scored, which is several times faster than building it first."""
+    """A bid's answer. It is written as JSON while it is scored, which is much faster than building it first."""
 
     json: bytes
     basis: Basis

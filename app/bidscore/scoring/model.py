@@ -50,7 +50,7 @@ class Model:
                 store.verify(part)
         self._store = store
         self._provider = provider
-        self.manifest = manifest
+        self.manifest: Manifest = manifest
         self.version = manifest.version
         self.columns = {each.summary.name: column for column, each in enumerate(manifest.campaigns())}
         self.pricings = pricings(manifest)

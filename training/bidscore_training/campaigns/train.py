@@ -202,7 +202,10 @@ class _Training:
             fits = self._fit_new(moved)
             kept = [job for name, job in self._earlier.jobs.items() if name not in fits.fitted]
             refitted = moved.fit(kept, [self._new.jobs[name] for name in fits.fitted]).fitted
-            held_refits = {} if self._options.force else gate.refit_objections(refitted, self._serving)
+            # Turning spelling on or off is the user's own choice, whatever it costs.
+            names_kept = fitter and fitter.key_features.source.encoder.names == source.encoder.names
+            if names_kept and not self._options.force:
+                held_refits = gate.refit_objections(refitted, self._serving)
             if not held_refits:
                 return self._export(refitted | fits.fitted, moved, fits.held)
             note("Warning: the new embeddings do worse, so every campaign stays on those that serve now.")

@@ -209,6 +209,8 @@ cdef class CompiledScorer:
             match = self.match_exactly(parent)
             if match is not None:
                 match.basis = "parent"
+                if self.scorer.embedding.dimension and not match.vector_key:
+                    match.spelt = key.encode()  # the embedding knows nothing of a parent that has only weights
                 return match
         match = self.new_match(None, "name" if self.uses_names else "none", key.encode(), 0, 0)
         match.feature = 0

@@ -261,7 +261,7 @@ int score_impression(const Scorer *scorer, const Impression *impression, const S
         sum_all(scorer, loops, rows, row_count, scorer->sums);
 
     if (!vector) {
-        uint64_t grams[MAX_GRAMS];
+        uint64_t grams[MAX_GRAMS] = {0};
         const int gram_count = scorer->uses_grams ? gram_hashes(impression, grams) : 0;
         for (int gram = 0; gram < gram_count; gram++) grams[gram] >>= 1;
         row_count = find_rows(&scorer->features, width, grams, gram_count, 63, rows);
