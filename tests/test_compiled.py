@@ -25,6 +25,7 @@ from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query, parse_query
 from bidscore.store import files
 from bidscore.store.versions import Store
+from bidscore_training.campaigns import export
 from bidscore_training.campaigns import tables as table_building
 from bidscore_training.simulate.impressions import Impressions
 from bidscore_training.simulate.web import Web
@@ -90,6 +91,8 @@ def stores(tmp_path_factory):
     (folder / "rules.toml").write_text(RULES, encoding="utf-8")
     shutil.copytree(RELEASE, folder / "mixed")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(export, "_MIN_CAMPAIGNS_FOR_BUSY", 1)
+        patch.setattr(export, "_MAX_BUSY_LOGITS", 200)
         patch.setattr(table_building, "_MIN_DENSE_WEIGHTS", 5)
         for name in ("mixed", "spelling"):
             store = ("--artifacts", folder / name)
@@ -147,10 +150,35 @@ def test_every_answer_is_that_of_onnx_runtime(engines, document, data):
 
 def test_every_kind_of_key_is_matched_as_onnx_runtime_matches_it(engines):
     reference, compiled = engines
-    keys = [None, "app:com.acme.game", *(prefix + key for key in [*KNOWN, "unseen.example"] for prefix in ("", "b.", "c.b."))]
-    for found, expected in zip(*(each.rank(keys, Query(top=99)) for each in (compiled[-1], reference.scorer)), strict=True):
+    keys = [
+        None,
+        "app:com.acme.game",
+        *(prefix + key for key in [*KNOWN, "unseen.example"] for prefix in ("", "b.", "c.b.")),
+    ]
+    for found, expected in zip(
+        *(each.rank(keys, Query(top=99)) for each in (compiled[-1], reference.scorer)), strict=True
+    ):
         assert (found.matched, found.basis) == (expected.matched, expected.basis)
         assert_same_scores(to_builtins(found.scores), to_builtins(expected.scores))
+
+
+@given(
+    st.lists(st.sampled_from(["tyres", "boats", "cruises", "tyre", "", " boats", "%62oats", "boats&x=1"]), max_size=5)
+)
+def test_a_list_of_names_is_read_alike_the_quick_way_and_the_long_way(names):
+    scorer, request = Model.open(Store(RELEASE)).scorer, parse_request(json.dumps(bid()).encode())
+    text = f"campaigns={','.join(names)}".encode()
+
+    def outcome(score):
+        try:
+            answer = score().decoded()
+        except BidscoreError as fault:
+            return str(fault)
+        return sorted(each.campaign for each in answer.scores), answer.unknown_campaigns
+
+    assert outcome(lambda: scorer.answer_query_string(request, text)) == outcome(
+        lambda: scorer.answer(request, parse_query(text))
+    )
 
 
 def many_campaigns(stores, count, dimension, seed):
@@ -173,6 +201,7 @@ def many_campaigns(stores, count, dimension, seed):
         embedding=tables.embedding._replace(shared_rows=rows, gram_rows=rows, finished_vectors=rows[:0]),
         features=no_weights,
         domains=no_weights,
+        busy_logits=np.zeros((0, count), np.float32),
         mixing=np.zeros((0, count), np.float32),
         vector_weights=VectorWeights.of(weights.astype(np.float32)),
         percentiles=tables.percentiles[:1].repeat(count, axis=0),

@@ -38,7 +38,7 @@ class Scorer:
 
     def score(self, request: Document, **selection: Unpack[Selection]) -> BidAnswer:
         """Rank the campaigns for one bid request. The keywords are the query of `/v1/score`."""
-        return self._model.score(_parse(request), _query(selection))
+        return self._model.scorer.answer_query_string(_parse(request), query_string(selection).encode()).decoded()
 
     def score_batch(
         self, requests: Sequence[Document], **selection: Unpack[Selection]

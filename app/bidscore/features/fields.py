@@ -50,10 +50,13 @@ def _size_text(slot: Banner | Video) -> str:
 
 
 def _format_text(imp: Imp) -> str:
-    for name in values.FORMATS:
-        if getattr(imp, name) is not None:
-            return name
-    return ""
+    if imp.banner is not None:
+        return "banner"
+    if imp.video is not None:
+        return "video"
+    if imp.audio is not None:
+        return "audio"
+    return "" if imp.native is None else "native"
 
 
 FIELDS = (

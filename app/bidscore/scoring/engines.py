@@ -34,6 +34,9 @@ class Engine(Protocol):
     def answer(self, request: BidRequest, query: Query) -> Answer:
         """Score one bid request."""
 
+    def answer_query_string(self, request: BidRequest, text: bytes) -> Answer:
+        """The same for a query as text, which an engine may have a quicker way to read."""
+
     def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
         """Score inventory keys, each in its context or else alone."""
 

@@ -12,7 +12,7 @@ from bidscore.features.request import BidRequest
 from bidscore.scoring.bids import BidModel, Ranking
 from bidscore.scoring.engines import Answer, imp_id, require_few_impressions
 from bidscore.scoring.prices import Pricing, add_prices
-from bidscore.scoring.query import Query
+from bidscore.scoring.query import Query, parse_query
 
 
 class GraphEngine:
@@ -44,6 +44,9 @@ class GraphEngine:
         if query.per_imp:
             answer.imps = [ImpScores(imp_id(imp, index), rankings[index].scores) for index, imp in enumerate(imps)]
         return Answer(msgspec.json.encode(answer), first.basis, len(imps))
+
+    def answer_query_string(self, request: BidRequest, text: bytes) -> Answer:
+        return self.answer(request, parse_query(text))
 
     def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
         rankings = self._bids.rank(keys, query, contexts)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from bidscore.features.documents import REQUEST_BYTES
 from bidscore.features.request import parse_request
 from bidscore.inflating import GZIP, inflate
-from bidscore.scoring.query import parse_query
 from bidscore.serving.service import Service
 from bidscore.slicing import finish
 
@@ -16,4 +15,4 @@ def answer_bid(
     """The JSON answer to one bid request. `read_at` and `arrival` are as for `Service.score`."""
     if body[:2] == GZIP:
         body = finish(inflate(body, REQUEST_BYTES))
-    return service.score(parse_request(body), parse_query(query_string), read_at, arrival).json
+    return service.score(parse_request(body), query_string, read_at, arrival).json

@@ -80,8 +80,21 @@ class Connection(asyncio.Protocol):
         if self._unwatched:
             self._unwatched = False
             self._read_at = self._arrival()
-        self._unparsed += data
-        self._advance()
+        parser = self._parser
+        is_ready = not (self._unparsed or self._waiting or self._writing_paused or parser.requests or parser.partial)
+        if not is_ready or len(data) > _MAX_BYTES_PER_TURN:
+            self._unparsed += data
+            self._advance()
+            return
+        # The usual read is one whole bid, which needs none of the care that `_advance` takes.
+        try:
+            parser.feed(data, now)
+        except MalformedError as fault:
+            self._bad_http = fault
+        if len(parser.requests) == 1:
+            self._answer(parser.requests.popleft())
+        if parser.requests or parser.partial or self._bad_http:
+            self._advance()
 
     def eof_received(self) -> bool:
         """The client has sent all that it will, and may still be waiting for its answers."""

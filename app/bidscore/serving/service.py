@@ -10,7 +10,6 @@ from bidscore.features.request import BidRequest
 from bidscore.features.session import SessionRequest
 from bidscore.scoring.engines import Answer
 from bidscore.scoring.model import Model
-from bidscore.scoring.query import Query
 from bidscore.serving.budgets import LoopTurns, SwapPauses
 from bidscore.serving.jobs import JobQueue
 from bidscore.serving.keys import KeyFile, KeySource
@@ -63,10 +62,11 @@ class Service:
             self.models_in_use.remove(model)
 
     def score(
-        self, request: BidRequest, query: Query, read_at: float, arrival: Callable[[], float] | None = None
+        self, request: BidRequest, query: bytes, read_at: float, arrival: Callable[[], float] | None = None
     ) -> Answer:
         """Score and count one bid, unless it has waited past the smaller of its tmax and the bid budget.
 
+        `query` is as `parse_query` takes it.
         `arrival` gives the time at which the bid reached the machine, which can be earlier than `read_at`. That may
         cost a system call, so it is asked only when the loop has been away from its sockets for longer than the budget.
         """
@@ -82,7 +82,7 @@ class Service:
             arrived = min(read_at, arrival())
         if now - arrived > budget and now - arrived > budget + self.pauses.allowance(arrived):
             raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
-        answer = model.scorer.answer(request, query)
+        answer = model.scorer.answer_query_string(request, query)
         self.metrics.count_bid(answer.basis, monotonic() - arrived)
         return answer
 

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from bidscore.arrays import Floats
+from bidscore.features.encoding import positions
 from bidscore.features.hashing import fingerprints
 from bidscore.features.terms import fields_of
 from bidscore.scoring.heads import GraphInputs, Knowledge
@@ -17,6 +18,9 @@ from bidscore_training.campaigns.lookup import Lookup
 from bidscore_training.campaigns.predict import PlacedHead
 from bidscore_training.campaigns.tables import Column, build_table
 from bidscore_training.graphs import GraphBuilder
+
+_MIN_CAMPAIGNS_FOR_BUSY = 100  # with fewer, working the logits out for each bid costs little
+_MAX_BUSY_LOGITS = 32_000_000
 
 
 class Exported(NamedTuple):
@@ -69,10 +73,29 @@ def write_heads(folder: Path, campaigns: Sequence[Exported], key_features: KeyFe
         folder / "domains.npy",
         np.unique(fingerprints(list(filter(None, keys)), key_features.source.encoder.hashing.seed)),
     )
+    if key_features.source.part:
+        _write_busy_logits(folder, campaigns, columns, key_features)
     rows = range(2 if fields_of(table.terms) else 1)
     percentiles = [(head.percentiles, row) for row in rows for head in heads if head.percentiles]
     np.save(folder / "percentiles.npy", np.stack([each.ranks[row] for each, row in percentiles]))
     np.save(folder / "percentile_grid.npy", np.stack([each.grid[row] for each, row in percentiles], axis=1))
+
+
+def _write_busy_logits(
+    folder: Path, campaigns: Sequence[Exported], columns: Sequence[Column], key_features: KeyFeatures
+) -> None:
+    """For the compiled scorer: what the embedding adds for each campaign, on the learnt keys that most campaigns met."""
+    if len(campaigns) < _MIN_CAMPAIGNS_FOR_BUSY:
+        return
+    encoder = key_features.source.encoder
+    prints = fingerprints(key_features.keys, encoder.hashing.seed)
+    met_by = np.bincount(np.concatenate([column.numbers for column in columns]), minlength=len(prints))
+    learnt = np.flatnonzero(positions(encoder.learnt, prints) >= 0)
+    busy = learnt[np.argsort(-met_by[learnt], kind="stable")[: _MAX_BUSY_LOGITS // len(campaigns)]]
+    busy = busy[prints[busy].argsort()]
+    weights = np.stack([vector_weights(each.placed) for each in campaigns], axis=1)
+    np.save(folder / "busy_keys.npy", prints[busy])
+    np.save(folder / "busy_logits.npy", key_features.vectors[busy] @ weights)
 
 
 def vector_weights(placed: PlacedHead) -> Floats:

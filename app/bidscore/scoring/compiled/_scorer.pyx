@@ -9,12 +9,13 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport floor
 from libc.stdint cimport int16_t, int32_t, uint16_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 from bidscore.scoring.compiled.kernel cimport *
 
 import sys
 import time
+from urllib.parse import quote
 
 import mmh3
 import msgspec
@@ -25,13 +26,15 @@ from bidscore.features.fields import FIELDS
 from bidscore.features.hosts import parents
 from bidscore.features.inventory import request_inventory
 from bidscore.scoring.engines import Answer, imp_id, require_few_impressions
-from bidscore.scoring.query import DEFAULT_TOP
+from bidscore.scoring.query import DEFAULT_TOP, Query, parse_query
 
 include "arrays.pxi"
 include "features.pxi"
+include "names.pxi"
 
 INSTRUCTIONS = ("portable", "avx2", "avx512")[: best_instructions() + 1]
 cdef object encode = msgspec.json.Encoder().encode
+cdef object PLAIN_QUERY = Query()
 cdef bytes INVENTORY_PREFIX = f"{terms.INVENTORY}=".encode()
 cdef dict AFTER_MATCHED = {
     (basis, source): b',"basis":%b,"source":%b},"scores":' % (encode(basis), encode(source))
@@ -68,6 +71,7 @@ cdef class CompiledScorer:
     cdef TermReader term_reader
     cdef Hashes learnt, domains
     cdef dict columns
+    cdef NameTable name_table
     cdef object seed, blocked_columns
     cdef bint uses_names
     cdef Py_ssize_t max_score_bytes
@@ -82,14 +86,23 @@ cdef class CompiledScorer:
         self.learnt = self.arrays.hashes(tables.learnt)
         self.domains = self.arrays.hashes(tables.known)
         self.columns = columns
+        self.name_table = NameTable(columns, self.scorer.campaigns)
         self.seed = tables.seed
         self.uses_names = tables.uses_names
         self.blocked_columns = blocked_columns
         self.max_score_bytes = details["name_length"].max() + MAX_BYTES_BESIDE_NAME
         self.after_id = b',"model":%b,"inventory":{"key":' % encode(version)
 
+    def answer_query_string(self, request, bytes text):
+        """The same for a query that is not parsed yet. One that only names known campaigns is read here."""
+        cdef Wanted wanted = self.named_in(text) if self.blocked_columns is None else None
+        return self.answer_for(request, parse_query(text) if wanted is None else PLAIN_QUERY, wanted)
+
     def answer(self, request, query):
         """The whole answer to one bid request."""
+        return self.answer_for(request, query, None)
+
+    cdef answer_for(self, request, query, Wanted wanted):
         cdef Match match = None
         site = request.site
         if site is not None and request.app is None:
@@ -100,7 +113,8 @@ cdef class CompiledScorer:
         if match is None:
             key, source = request_inventory(request)
             match = self.match(key or "")
-        cdef Wanted wanted = self.wanted(query, key)
+        if wanted is None:
+            wanted = self.wanted(query, key)
         cdef list imps = request.imp
         cdef bint per_imp = query.per_imp
         if per_imp:
@@ -176,12 +190,33 @@ cdef class CompiledScorer:
                 wanted.columns[named + selection.blocked_count] = self.checked(column)
                 selection.blocked_count += 1
         cdef long long top = query.top or named or DEFAULT_TOP
-        selection.top = max(min(top, self.scorer.campaigns if names is None else selection.count), 1)
         selection.min_percentile = query.min_percentile
-        wanted.text = <char *>PyMem_Malloc((selection.top + 1) * self.max_score_bytes)
+        self.make_room(wanted, min(top, self.scorer.campaigns if names is None else selection.count))
+        return wanted
+
+    cdef Wanted named_in(self, bytes text):
+        """The selection of `campaigns=a,b`, or None for any other query."""
+        if not text.startswith(b"campaigns="):
+            return None
+        cdef Wanted wanted = Wanted.__new__(Wanted)
+        wanted.columns = <int32_t *>PyMem_Malloc(MAX_QUICK_NAMES * sizeof(int32_t))
+        if wanted.columns == NULL:
+            raise MemoryError
+        cdef const char *start = text
+        cdef int count = self.name_table.read_list(start + len(b"campaigns="), start + len(text), wanted.columns)
+        if not count:
+            return None
+        wanted.selection.columns = wanted.columns
+        wanted.selection.count = count
+        self.make_room(wanted, count)
+        return wanted
+
+    cdef int make_room(self, Wanted wanted, int top) except -1:
+        wanted.selection.top = max(top, 1)
+        wanted.text = <char *>PyMem_Malloc((wanted.selection.top + 1) * self.max_score_bytes)
         if wanted.text == NULL:
             raise MemoryError
-        return wanted
+        return 0
 
     cdef inline int checked(self, int column) except -1:
         if not 0 <= column < self.scorer.campaigns:
@@ -192,9 +227,9 @@ cdef class CompiledScorer:
         """The match of a key that is itself known, or None."""
         cdef bytes spelt = key.encode()
         cdef uint64_t own = fingerprint(spelt, self.seed)
-        if find_hash(self.learnt, own, 64) >= 0:
+        if find_hash(self.learnt, own) >= 0:
             return self.new_match(key, "embedding", spelt, own, own)
-        if find_hash(self.domains, own, 64) < 0:
+        if find_hash(self.domains, own) < 0:
             return None
         cdef Match match = self.new_match(key, "examples", spelt, 0, own)
         if self.learnt.count:
@@ -233,7 +268,7 @@ cdef class CompiledScorer:
         for parent in parents(key):
             spelt = parent.encode()
             parents_print = fingerprint(spelt, self.seed)
-            if find_hash(self.learnt, parents_print, 64) >= 0:
+            if find_hash(self.learnt, parents_print) >= 0:
                 match.knowledge = KNOWS_VECTOR
                 match.vector_key = parents_print
                 match.spelt = spelt

@@ -35,6 +35,8 @@ cdef class Arrays:
         table.starts = <const int32_t *>self.point_at(given.starts, np.int32, (table.keys.count + 1,))
         table.columns = <const uint16_t *>self.point_at(given.columns, np.uint16, (table.listed,))
         table.weights = self.floats(given.weights, (table.listed,))
+        if given.directory is not None:
+            table.directory = <const int32_t *>self.point_at(given.directory, np.int32, (table.keys.count,))
         if given.dense is not None:
             table.dense_rows = len(given.dense)
             table.dense = self.floats(given.dense, (table.dense_rows, width))
@@ -76,6 +78,9 @@ cdef class Arrays:
         scorer.coarse_step = vectors.step
         scorer.coarse_limit = vectors.limit
         scorer.largest_total = vectors.largest_total
+
+        scorer.busy_keys = self.hashes(tables.busy_keys)
+        scorer.busy_logits = self.floats(tables.busy_logits, (scorer.busy_keys.count, campaigns))
 
         scorer.slopes = self.floats(tables.slopes, (3, campaigns))
         scorer.shifts = self.floats(tables.shifts, (3, campaigns))

@@ -60,6 +60,7 @@ class CompiledEngine:
             instructions,
         )
         self.answer = self._scorer.answer
+        self.answer_query_string = self._scorer.answer_query_string
 
     def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
         ranked = (self._scorer.rank(key, contexts[index] if contexts else (), query) for index, key in enumerate(keys))

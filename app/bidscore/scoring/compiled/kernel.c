@@ -19,9 +19,10 @@ enum { MAX_SCREENED_TOP = 64, BLOCK = 16, CACHE_LINE = 64, MAX_INSERTION_SORT = 
 
 typedef struct {
     void (*add_scaled)(float *, const float *, float, int);
+    void (*add_four)(float *, const float *const *, int);
     float (*dot)(const float *, const float *, int);
     float (*coarse_logits)(const Scorer *, const float *);
-    void (*screen)(const Scorer *, size_t);
+    void (*screen)(const Scorer *, Knowledge, const float *, float *);
     int (*shortlist)(const Scorer *, int, float);
 } Loops;
 
@@ -50,9 +51,9 @@ static const Loops *const LOOPS[] = {&loops_portable};
 Instructions best_instructions(void) { return PORTABLE; }
 #endif
 
-/* Hashes of `bits` bits are evenly spread, so the gap between two says how many places lie between them. */
-int64_t find_hash(Hashes hashes, uint64_t hash, int bits) {
-    const double places_per_unit = (double)hashes.count * (bits == 64 ? 0x1p-64 : 0x1p-63);
+/* Hashes are evenly spread, so the gap between two says how many places lie between them. */
+int64_t find_hash(Hashes hashes, uint64_t hash) {
+    const double places_per_unit = (double)hashes.count * 0x1p-64;
     int64_t low = 0, high = hashes.count - 1;
     int64_t place = (int64_t)((double)hash * places_per_unit);
     for (int step = 0; low <= high; step++) {
@@ -68,6 +69,12 @@ int64_t find_hash(Hashes hashes, uint64_t hash, int bits) {
         }
     }
     return -1;
+}
+
+/* The same, for a hash that is known to be at `start` or a few places after it. */
+static int64_t find_from(Hashes hashes, uint64_t hash, int64_t start) {
+    while (start >= 0 && start < hashes.count && hashes.values[start] < hash) start++;
+    return start >= 0 && start < hashes.count && hashes.values[start] == hash ? start : -1;
 }
 
 uint64_t cross_features(uint64_t first, uint64_t second) {
@@ -100,7 +107,7 @@ static const float *embed(const Embedding *embedding, const Loops *loops, const 
     const size_t row_bytes = (size_t)size * sizeof(float);
     const uint64_t key = impression->vector_key;
     if (impression->knowledge == KNOWS_VECTOR) {
-        int64_t place = find_hash(embedding->finished_keys, key, 64);
+        int64_t place = find_hash(embedding->finished_keys, key);
         if (place >= 0) {
             prefetch(embedding->finished_vectors + place * size, row_bytes);
             return embedding->finished_vectors + place * size;
@@ -135,14 +142,20 @@ typedef struct {
 } Row;
 
 /* Add the row of each key that the table has to `rows`, and return how many were added. */
-static int find_rows(const WeightTable *table, int width, const uint64_t *keys, int count, int bits, Row *rows) {
+static int find_rows(const WeightTable *table, int width, const uint64_t *keys, int count, Row *rows) {
     int64_t places[MAX_TERMS];
     int found = 0;
-    /* In three passes, so that the waits for memory overlap. */
-    for (int index = 0; index < count && table->keys.count; index++)
-        __builtin_prefetch(table->keys.values + reduce(keys[index] << (64 - bits), table->keys.count));
-    for (int index = 0; index < count; index++) {
-        const int64_t place = keys[index] ? find_hash(table->keys, keys[index], bits) : -1;
+    /* In several passes, so that the waits for memory overlap. */
+    int64_t starts[MAX_TERMS];
+    const uint64_t range = table->keys.count > 1 ? (UINT64_C(1) << 63) / (uint64_t)table->keys.count + 1 : UINT64_MAX;
+    for (int index = 0; table->directory && table->keys.count && index < count; index++) {
+        starts[index] = table->directory[(keys[index] & INT64_MAX) / range];
+        __builtin_prefetch(table->keys.values + (uint32_t)starts[index] % (uint32_t)table->keys.count);
+    }
+    for (int index = 0; table->keys.count && index < count; index++) {
+        if (!keys[index]) continue;
+        const int64_t place =
+            table->directory ? find_from(table->keys, keys[index], starts[index]) : find_hash(table->keys, keys[index]);
         if (place < 0) continue;
         __builtin_prefetch(table->starts + place);
         if (table->dense_row) __builtin_prefetch(table->dense_row + place);
@@ -175,22 +188,32 @@ static float weight_in(const Row *row, int column) {
 static void sum_all(const Scorer *scorer, const Loops *loops, const Row *rows, int count, float *sums) {
     const int campaigns = scorer->campaigns, width = campaigns + scorer->pools;
     memset(sums, 0, (size_t)width * sizeof(float));
+    const float *whole_rows[4];
+    int waiting = 0;
     for (const Row *row = rows; row < rows + count; row++) {
-        if (!row->columns) loops->add_scaled(sums, row->weights, 1, width);
+        if (!row->columns) whole_rows[waiting++] = row->weights;
+        if (waiting == 4) { /* four streams from memory overlap */
+            loops->add_four(sums, whole_rows, width);
+            waiting = 0;
+        }
         for (int index = 0; row->columns && index < row->count; index++)
             if (row->columns[index] < width) sums[row->columns[index]] += row->weights[index];
     }
+    while (waiting) loops->add_scaled(sums, whole_rows[--waiting], 1, width);
     for (int pool = 0; pool < scorer->pools; pool++)
         loops->add_scaled(sums, scorer->mixing + (size_t)pool * campaigns, sums[campaigns + pool], campaigns);
 }
 
 /* The same for the named campaigns only. */
 static void sum_named(const Scorer *scorer, const Selection *named, const Row *rows, int count, float *sums) {
-    for (int index = 0; index < named->count; index++) {
-        float sum = 0;
-        for (const Row *row = rows; row < rows + count; row++) sum += weight_in(row, named->columns[index]);
-        sums[named->columns[index]] = sum;
+    const int32_t *columns = named->columns;
+    for (const Row *row = rows; row < rows + count; row++) {
+        for (int index = 0; !row->columns && index < named->count; index++) __builtin_prefetch(row->weights + columns[index]);
+        if (row->columns) prefetch(row->columns, row->count < 256 ? (size_t)row->count * sizeof(uint16_t) : 0);
     }
+    for (int index = 0; index < named->count; index++) sums[columns[index]] = 0;
+    for (const Row *row = rows; row < rows + count; row++)
+        for (int index = 0; index < named->count; index++) sums[columns[index]] += weight_in(row, columns[index]);
     for (int pool = 0; pool < scorer->pools; pool++) {
         float shared = 0;
         for (const Row *row = rows; row < rows + count; row++) shared += weight_in(row, scorer->campaigns + pool);
@@ -226,7 +249,7 @@ static int add_percentiles(const Scorer *scorer, int table, int count, double le
     const uint16_t *ranks = scorer->percentiles + (size_t)table * scorer->campaigns * scorer->bins;
     for (int index = 0; index < count; index++) {
         const Campaign *details = scorer->details + scored[index].column;
-        const double bin = (log(scored[index].lift) - details->lowest[table]) * details->bins_per_unit[table];
+        const double bin = (logf((float)scored[index].lift) - details->lowest[table]) * details->bins_per_unit[table];
         scored[index].percentile = bin > 0 ? (bin < scorer->bins ? (int32_t)bin : scorer->bins - 1) : 0;
         __builtin_prefetch(ranks + (size_t)scored[index].column * scorer->bins + scored[index].percentile);
     }
@@ -238,33 +261,42 @@ static int add_percentiles(const Scorer *scorer, int table, int count, double le
     return kept;
 }
 
+static float guess(const Scorer *scorer, size_t place, float name_logit) {
+    const float logit = scorer->slopes[place] * name_logit + scorer->shifts[place];
+    return logit < scorer->caps[place] ? logit : scorer->caps[place];
+}
+
 int score_impression(const Scorer *scorer, const Impression *impression, const Selection *selection) {
     const Loops *loops = LOOPS[scorer->instructions];
     const int campaigns = scorer->campaigns, width = campaigns + scorer->pools, size = scorer->embedding.dimension;
     const size_t by_knowledge = (size_t)impression->knowledge * campaigns;
     const int32_t *columns = selection->columns;
     int count = selection->count;
-    for (int index = 0; columns && index < count; index++) {
+    const int64_t busy = impression->knowledge == KNOWS_VECTOR ? find_hash(scorer->busy_keys, impression->vector_key) : -1;
+    const float *name_logits = busy < 0 ? scorer->name_logits : scorer->busy_logits + busy * campaigns;
+    const int needs_vector = size && busy < 0;
+    for (int index = 0; columns && index < count && count <= MAX_SCREENED_TOP; index++) {
         __builtin_prefetch(scorer->details + columns[index]);
-        if (count <= MAX_SCREENED_TOP) prefetch(scorer->vector_weights + (size_t)columns[index] * size, size * sizeof(float));
+        __builtin_prefetch(name_logits + columns[index]);
+        if (needs_vector) prefetch(scorer->vector_weights + (size_t)columns[index] * size, size * sizeof(float));
     }
 
     float room[MAX_DIMENSION];
-    const float *vector = size ? embed(&scorer->embedding, loops, impression, room) : NULL;
+    const float *vector = needs_vector ? embed(&scorer->embedding, loops, impression, room) : NULL;
     Row rows[MAX_TERMS + 1];
-    int row_count = find_rows(&scorer->features, width, impression->features, impression->feature_count, 63, rows);
+    int row_count = find_rows(&scorer->features, width, impression->features, impression->feature_count, rows);
     const int has_context = impression->has_context && (row_count || !scorer->context_must_match);
-    row_count += find_rows(&scorer->domains, width, &impression->domain, 1, 64, rows + row_count);
+    row_count += find_rows(&scorer->domains, width, &impression->domain, 1, rows + row_count);
     if (columns)
         sum_named(scorer, selection, rows, row_count, scorer->sums);
     else
         sum_all(scorer, loops, rows, row_count, scorer->sums);
 
-    if (!vector) {
+    if (!size) {
         uint64_t grams[MAX_GRAMS] = {0};
         const int gram_count = scorer->uses_grams ? gram_hashes(impression, grams) : 0;
         for (int gram = 0; gram < gram_count; gram++) grams[gram] >>= 1;
-        row_count = find_rows(&scorer->features, width, grams, gram_count, 63, rows);
+        row_count = find_rows(&scorer->features, width, grams, gram_count, rows);
         if (columns)
             sum_named(scorer, selection, rows, row_count, scorer->name_logits);
         else
@@ -278,7 +310,7 @@ int score_impression(const Scorer *scorer, const Impression *impression, const S
         columns = scorer->chosen;
         if (selection->top <= MAX_SCREENED_TOP && selection->top < campaigns && selection->min_percentile <= 0) {
             const float error = vector ? loops->coarse_logits(scorer, vector) : 0;
-            loops->screen(scorer, by_knowledge);
+            loops->screen(scorer, impression->knowledge, name_logits, scorer->screened);
             count = loops->shortlist(scorer, selection->top, expf(2 * (error + SCREEN_ERROR)));
         } else {
             for (count = 0; count < campaigns; count++) scorer->chosen[count] = count;
@@ -289,9 +321,8 @@ int score_impression(const Scorer *scorer, const Impression *impression, const S
         const int column = columns[index];
         const size_t place = by_knowledge + column;
         const float name_logit =
-            vector ? loops->dot(vector, scorer->vector_weights + (size_t)column * size, size) : scorer->name_logits[column];
-        const float guess = scorer->slopes[place] * name_logit + scorer->shifts[place];
-        const float logit = scorer->sums[column] + (guess < scorer->caps[place] ? guess : scorer->caps[place]);
+            vector ? loops->dot(vector, scorer->vector_weights + (size_t)column * size, size) : name_logits[column];
+        const float logit = scorer->sums[column] + (impression->knowledge == KNOWS_NAME ? guess(scorer, place, name_logit) : name_logit);
         const float odds = scorer->scales[place] ? expf(-logit) * scorer->scales[place] : 0;
         double lift = 1 / (double)(odds + scorer->floors[place]);
         lift = lift > LOWEST_LIFT && lift < INFINITY ? lift : LOWEST_LIFT;

@@ -28,6 +28,7 @@ typedef struct {
 /* Rows of weights, with a column for each campaign and then one for each pool of shared weights. */
 typedef struct {
     Hashes keys;
+    const int32_t *directory; /* for each of keys.count even ranges of hashes, where its keys start; or NULL */
     const int32_t *starts;    /* keys.count + 1 places in `columns` and `weights` */
     const uint16_t *columns;  /* rising within a row */
     const float *weights;
@@ -76,6 +77,8 @@ typedef struct {
     float coarse_step;
     int coarse_limit;    /* the largest of them, at which a dot product cannot overflow */
     float largest_total; /* of one campaign's vector weights, without their signs */
+    Hashes busy_keys;
+    const float *busy_logits; /* [busy_keys.count][campaigns]: their vectors times the weights, from publication */
     const float *slopes, *shifts, *caps, *scales, *floors; /* each [3][campaigns], by knowledge */
     const Campaign *details;
     const char *names; /* as JSON strings */
@@ -121,7 +124,7 @@ typedef struct {
 Instructions best_instructions(void);
 
 /* Where a hash is, or -1. */
-int64_t find_hash(Hashes hashes, uint64_t hash, int bits);
+int64_t find_hash(Hashes hashes, uint64_t hash);
 
 uint64_t cross_features(uint64_t first, uint64_t second);
 

@@ -13,6 +13,7 @@ cdef extern from "kernel.h":
 
     ctypedef struct WeightTable:
         Hashes keys
+        const int32_t *directory
         const int32_t *starts
         const uint16_t *columns
         const float *weights
@@ -46,6 +47,8 @@ cdef extern from "kernel.h":
         const float *mixing
         const float *vector_weights
         const int16_t *coarse_weights
+        Hashes busy_keys
+        const float *busy_logits
         const float *slopes
         const float *shifts
         const float *caps
@@ -75,7 +78,7 @@ cdef extern from "kernel.h":
         double min_percentile
 
     Instructions best_instructions()
-    int64_t find_hash(Hashes hashes, uint64_t hash, int bits)
+    int64_t find_hash(Hashes hashes, uint64_t hash)
     uint64_t cross_features(uint64_t first, uint64_t second)
     int score_impression(const Scorer *scorer, const Impression *impression, const Selection *selection)
     char *write_scores(const Scorer *scorer, const Selection *selection, int count, char *out)

@@ -6,14 +6,21 @@ TARGET static void NAMED(add_scaled)(float *restrict sums, const float *restrict
     for (int index = 0; index < count; index++) sums[index] += factor * row[index];
 }
 
+TARGET static void NAMED(add_four)(float *restrict sums, const float *const *rows, int count) {
+    const float *restrict first = rows[0], *restrict second = rows[1], *restrict third = rows[2], *restrict last = rows[3];
+    for (int index = 0; index < count; index++) sums[index] += first[index] + second[index] + third[index] + last[index];
+}
+
 TARGET static float NAMED(dot)(const float *restrict first, const float *restrict second, int count) {
-    enum { LANES = 32 }; /* separate sums, since the compiler may not reorder one */
-    float sums[LANES] = {0};
+    /* Separate sums, since the compiler may not reorder one. */
+    typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
+    Eight even = {0}, odd = {0};
     int index = 0;
-    for (; index + LANES <= count; index += LANES)
-        for (int lane = 0; lane < LANES; lane++) sums[lane] += first[index + lane] * second[index + lane];
-    for (int lane = 0; lane < 16; lane++) sums[lane] += sums[lane + 16];
-    for (int lane = 0; lane < 8; lane++) sums[lane] += sums[lane + 8];
+    for (; index + 16 <= count; index += 16) {
+        even += *(const Eight *)(first + index) * *(const Eight *)(second + index);
+        odd += *(const Eight *)(first + index + 8) * *(const Eight *)(second + index + 8);
+    }
+    const Eight sums = even + odd;
     float total = (sums[0] + sums[4]) + (sums[1] + sums[5]) + ((sums[2] + sums[6]) + (sums[3] + sums[7]));
     for (; index < count; index++) total += first[index] * second[index];
     return total;
@@ -63,27 +70,33 @@ TARGET static float NAMED(coarse_logits)(const Scorer *scorer, const float *rest
     return (scorer->coarse_step * total + step * scorer->largest_total + unit * (float)size) / 2;
 }
 
+/* exp(-logit) as a power of two: the whole part is the float's exponent, and a parabola gives the rest. */
+TARGET __attribute__((always_inline)) static inline float NAMED(rough_odds)(float logit) {
+    const float power = 127 - 1.442695f * logit;
+    const float above = power > 1 ? power : 1;
+    const float bounded = above < 250 ? above : 250;
+    const int32_t whole = (int32_t)bounded;
+    const float fraction = bounded - (float)whole;
+    const union { int32_t bits; float value; } odds = {whole << 23};
+    return odds.value * (1 + fraction * (0.6602f + 0.3398f * fraction));
+}
+
 /* Every campaign's inverse lift, to within SCREEN_ERROR of itself. */
-TARGET static void NAMED(screen)(const Scorer *scorer, size_t row) {
+TARGET static void NAMED(screen)(const Scorer *scorer, Knowledge knowledge, const float *name_logits, float *restrict screened) {
     const int campaigns = scorer->campaigns;
-    const float *restrict slopes = scorer->slopes + row, *restrict shifts = scorer->shifts + row;
-    const float *restrict caps = scorer->caps + row, *restrict scales = scorer->scales + row;
-    const float *restrict floors = scorer->floors + row;
-    const float *restrict sums = scorer->sums, *restrict name_logits = scorer->name_logits;
-    float *restrict screened = scorer->screened;
-    for (int campaign = 0; campaign < campaigns; campaign++) {
-        float guess = slopes[campaign] * name_logits[campaign] + shifts[campaign];
-        float logit = sums[campaign] + (guess < caps[campaign] ? guess : caps[campaign]);
-        /* exp(-logit) as a power of two: the whole part is the float's exponent, and a parabola gives the rest. */
-        float power = 127 - 1.442695f * logit;
-        power = power > 1 ? power : 1;
-        power = power < 250 ? power : 250;
-        int32_t whole = (int32_t)power, bits = whole << 23;
-        float fraction = power - (float)whole, odds;
-        memcpy(&odds, &bits, sizeof odds);
-        odds *= 1 + fraction * (0.6602f + 0.3398f * fraction);
-        screened[campaign] = odds * scales[campaign] + floors[campaign];
+    const size_t row = (size_t)knowledge * campaigns;
+    const float *slopes = scorer->slopes + row, *shifts = scorer->shifts + row, *caps = scorer->caps + row;
+    const float *scales = scorer->scales + row, *floors = scorer->floors + row, *sums = scorer->sums;
+    if (knowledge == KNOWS_NAME) { /* only a guess from spelling is shifted, sloped or capped */
+        for (int index = 0; index < campaigns; index++) {
+            const float guess = slopes[index] * name_logits[index] + shifts[index];
+            screened[index] = sums[index] + (guess < caps[index] ? guess : caps[index]);
+        }
+    } else {
+        for (int index = 0; index < campaigns; index++) screened[index] = sums[index] + name_logits[index];
     }
+    for (int index = 0; index < campaigns; index++)
+        screened[index] = NAMED(rough_odds)(screened[index]) * scales[index] + floors[index];
 }
 
 /* How many of BLOCK values are at most `limit`. Nearly always none, so whole blocks can be passed over. */
@@ -99,7 +112,15 @@ TARGET static int NAMED(shortlist)(const Scorer *scorer, int top, float slack) {
     const float *screened = scorer->screened;
     float best[MAX_SCREENED_TOP]; /* rising */
     for (int place = 0; place < top; place++) best[place] = INFINITY;
-    float limit = INFINITY;
+    /* The best of every BLOCK-th campaign are BLOCK different ones, so the last of the best few is no worse than they. */
+    float lanes[BLOCK], limit = INFINITY;
+    for (int lane = 0; lane < BLOCK; lane++) lanes[lane] = INFINITY;
+    for (int start = 0; start + BLOCK <= scorer->campaigns; start += BLOCK)
+#pragma GCC unroll 1
+        for (int lane = 0; lane < BLOCK; lane++)
+            lanes[lane] = screened[start + lane] < lanes[lane] ? screened[start + lane] : lanes[lane];
+    for (int lane = 0; lane < BLOCK; lane++)
+        if (lanes[lane] * slack < limit && NAMED(count_within)(lanes, lanes[lane]) >= top) limit = lanes[lane] * slack;
     int count = 0;
     for (int start = 0; start < scorer->campaigns; start += BLOCK) {
         int stop = start + BLOCK < scorer->campaigns ? start + BLOCK : scorer->campaigns;
@@ -112,7 +133,7 @@ TARGET static int NAMED(shortlist)(const Scorer *scorer, int top, float slack) {
             int place = top - 1;
             for (; place > 0 && best[place - 1] > value; place--) best[place] = best[place - 1];
             best[place] = value;
-            limit = best[top - 1] * slack;
+            limit = best[top - 1] * slack < limit ? best[top - 1] * slack : limit;
         }
     }
     int kept = 0;
@@ -121,7 +142,9 @@ TARGET static int NAMED(shortlist)(const Scorer *scorer, int top, float slack) {
     return kept;
 }
 
-static const Loops NAMED(loops) = {NAMED(add_scaled), NAMED(dot), NAMED(coarse_logits), NAMED(screen), NAMED(shortlist)};
+static const Loops NAMED(loops) = {
+    NAMED(add_scaled), NAMED(add_four), NAMED(dot), NAMED(coarse_logits), NAMED(screen), NAMED(shortlist),
+};
 
 #undef NAMED
 #undef TARGET

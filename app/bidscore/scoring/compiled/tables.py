@@ -28,6 +28,7 @@ class WeightTable(NamedTuple):
     weights: Floats
     dense_row: Ints | None = None
     dense: Floats | None = None
+    directory: Ints | None = None
 
 
 _NO_WEIGHTS = WeightTable(_NO_HASHES, np.zeros(1, np.int32), np.empty(0, np.uint16), np.empty(0, np.float32))
@@ -72,6 +73,8 @@ class Tables:
     learnt: Ints
     known: Ints
     embedding: EmbeddingTables | None
+    busy_keys: Ints
+    busy_logits: Floats
     percentiles: Ints
     percentile_grid: Floats
     terms: list[Term]
@@ -91,12 +94,16 @@ class Tables:
 def load_tables(store: Store, bids: Bids) -> Tables:
     folder = store.folder(bids.heads)
     heads = _heads_v1(folder, bids) if bids.heads.format_version == 1 else _heads(folder, len(bids.campaigns))
+    has_busy = (folder / "busy_keys.npy").exists()
+    no_logits = np.zeros((0, len(bids.campaigns)), np.float32)
     return Tables(
         seed=bids.hashing.seed,
         uses_names=bids.names,
         learnt=map_array(store.folder(bids.embedding) / "learnt.npy") if bids.embedding else _NO_HASHES,
         known=map_array(folder / "domains.npy"),
         embedding=_embedding(store.folder(bids.embedding), bids) if bids.embedding else None,
+        busy_keys=map_array(folder / "busy_keys.npy") if has_busy else _NO_HASHES,
+        busy_logits=map_array(folder / "busy_logits.npy") if has_busy else no_logits,
         percentiles=map_array(folder / "percentiles.npy"),
         percentile_grid=map_array(folder / "percentile_grid.npy"),
         **heads,
@@ -134,6 +141,7 @@ def _heads(folder: Path, campaigns: int) -> dict[str, Any]:
     starts = _mapped(folder, "starts", np.int32)
     keys = _mapped(folder, "features_sorted", np.uint64)[: len(starts) - 1]
     table = WeightTable(keys, starts, _mapped(folder, "columns", np.uint16), _mapped(folder, "weights", np.float32))
+    table = table._replace(directory=_mapped(folder, "directory", np.int32)[: len(keys)])
     if (folder / "dense.bin").exists():
         dense = _mapped(folder, "dense", np.float32, -1, campaigns + len(mixing))
         table = table._replace(dense_row=_mapped(folder, "dense_row", np.int32), dense=dense)
