@@ -84,7 +84,7 @@ def write_heads(folder: Path, campaigns: Sequence[Exported], key_features: KeyFe
 def _write_busy_logits(
     folder: Path, campaigns: Sequence[Exported], columns: Sequence[Column], key_features: KeyFeatures
 ) -> None:
-    """For the compiled scorer: what the embedding adds for each campaign, on the learnt keys that most campaigns met."""
+    """For the compiled scorer: what the embedding adds for each campaign, on the keys that most campaigns met."""
     if len(campaigns) < _MIN_CAMPAIGNS_FOR_BUSY:
         return
     encoder = key_features.source.encoder
