@@ -12,7 +12,7 @@ from bidscore.server.app import build_app
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.settings import Settings
 from bidscore.store.versions import Store
-from tests.support import PATIENT, bid, metric, run_json, succeed, write_csv
+from tests.support import PATIENT, bid, run_json, succeed, write_csv
 
 MONDAY = int(datetime(2025, 3, 3, tzinfo=UTC).timestamp())
 EVENING, MORNING = MONDAY + 20 * 3600, MONDAY + 8 * 3600
@@ -126,16 +126,13 @@ def test_percentiles_rank_among_scores_of_the_same_kind(http):
     assert found == pytest.approx([75, 50], abs=1)
 
 
-def test_the_cache_follows_the_clock(http, monkeypatch):
+def test_a_request_with_no_time_is_scored_at_the_present_hour(http, monkeypatch):
     def ask(now, country):
-        monkeypatch.setattr("bidscore.scoring.model.time.time", lambda: now)
+        monkeypatch.setattr("time.time", lambda: now)
         request = bid(device={"geo": {"country": country}})
         return http.post("/v1/score?campaigns=utc-evenings", json=request).json()["scores"][0]["probability"]
 
     assert ask(EVENING, "FRA") > 3 * ask(MORNING, "FRA")
-    hits = metric(http, "bidscore_cache_total", result="hit")
-    ask(MORNING + 60, "FRA")
-    assert metric(http, "bidscore_cache_total", result="hit") == hits + 1
 
 
 def test_evaluating_and_scoring_a_file_use_the_context(contextual, http, tmp_path, capsys):

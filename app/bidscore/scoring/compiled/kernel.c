@@ -16,6 +16,7 @@
 #define LOWEST_LIFT 1e-12
 #define SCREEN_ERROR 0.004f
 enum { MAX_SCREENED_TOP = 64, BLOCK = 16, CACHE_LINE = 64, MAX_INSERTION_SORT = 48, MAX_INTERPOLATIONS = 16 };
+enum { MAX_PREFETCHED_COLUMNS = 2048 }; /* the processor fetches ahead in a longer row by itself */
 
 typedef struct {
     void (*add_scaled)(float *, const float *, float, int);
@@ -210,6 +211,7 @@ static void sum_named(const Scorer *scorer, const Selection *named, const Row *r
     for (const Row *row = rows; row < rows + count; row++) {
         for (int index = 0; !row->columns && index < named->count; index++) __builtin_prefetch(row->weights + columns[index]);
         if (row->columns) prefetch(row->columns, row->count < 256 ? (size_t)row->count * sizeof(uint16_t) : 0);
+        if (row->columns) prefetch(row->weights, row->count < 256 ? (size_t)row->count * sizeof(float) : 0);
     }
     for (int index = 0; index < named->count; index++) sums[columns[index]] = 0;
     for (const Row *row = rows; row < rows + count; row++)
@@ -251,6 +253,7 @@ static int add_percentiles(const Scorer *scorer, int table, int count, double le
         const Campaign *details = scorer->details + scored[index].column;
         const double bin = (logf((float)scored[index].lift) - details->lowest[table]) * details->bins_per_unit[table];
         scored[index].percentile = bin > 0 ? (bin < scorer->bins ? (int32_t)bin : scorer->bins - 1) : 0;
+        __builtin_prefetch(scorer->names + details->name_start);
         __builtin_prefetch(ranks + (size_t)scored[index].column * scorer->bins + scored[index].percentile);
     }
     int kept = 0;
@@ -275,9 +278,12 @@ int score_impression(const Scorer *scorer, const Impression *impression, const S
     const int64_t busy = impression->knowledge == KNOWS_VECTOR ? find_hash(scorer->busy_keys, impression->vector_key) : -1;
     const float *name_logits = busy < 0 ? scorer->name_logits : scorer->busy_logits + busy * campaigns;
     const int needs_vector = size && busy < 0;
+    if (!columns && busy >= 0) prefetch(name_logits, campaigns < MAX_PREFETCHED_COLUMNS ? campaigns * sizeof(float) : 0);
     for (int index = 0; columns && index < count && count <= MAX_SCREENED_TOP; index++) {
         __builtin_prefetch(scorer->details + columns[index]);
         __builtin_prefetch(name_logits + columns[index]);
+        __builtin_prefetch(scorer->scales + by_knowledge + columns[index]);
+        __builtin_prefetch(scorer->floors + by_knowledge + columns[index]);
         if (needs_vector) prefetch(scorer->vector_weights + (size_t)columns[index] * size, size * sizeof(float));
     }
 
@@ -320,6 +326,7 @@ int score_impression(const Scorer *scorer, const Impression *impression, const S
     for (int index = 0; index < count; index++) {
         const int column = columns[index];
         const size_t place = by_knowledge + column;
+        __builtin_prefetch(scorer->details + column);
         const float name_logit =
             vector ? loops->dot(vector, scorer->vector_weights + (size_t)column * size, size) : name_logits[column];
         const float logit = scorer->sums[column] + (impression->knowledge == KNOWS_NAME ? guess(scorer, place, name_logit) : name_logit);

@@ -70,13 +70,17 @@ TARGET static float NAMED(coarse_logits)(const Scorer *scorer, const float *rest
     return (scorer->coarse_step * total + step * scorer->largest_total + unit * (float)size) / 2;
 }
 
-/* exp(-logit) as a power of two: the whole part is the float's exponent, and a parabola gives the rest. */
-TARGET __attribute__((always_inline)) static inline float NAMED(rough_odds)(float logit) {
+/* The power of two that exp(-logit) is, plus the bias of a float's exponent, within the range of floats. */
+TARGET __attribute__((always_inline)) static inline float NAMED(biased_power)(float logit) {
     const float power = 127 - 1.442695f * logit;
     const float above = power > 1 ? power : 1;
-    const float bounded = above < 250 ? above : 250;
-    const int32_t whole = (int32_t)bounded;
-    const float fraction = bounded - (float)whole;
+    return above < 250 ? above : 250;
+}
+
+/* Two to that power: its whole part is the float's exponent, and a parabola gives the rest. */
+TARGET __attribute__((always_inline)) static inline float NAMED(rough_odds)(float biased_power) {
+    const int32_t whole = (int32_t)biased_power;
+    const float fraction = biased_power - (float)whole;
     const union { int32_t bits; float value; } odds = {whole << 23};
     return odds.value * (1 + fraction * (0.6602f + 0.3398f * fraction));
 }
@@ -90,11 +94,13 @@ TARGET static void NAMED(screen)(const Scorer *scorer, Knowledge knowledge, cons
     if (knowledge == KNOWS_NAME) { /* only a guess from spelling is shifted, sloped or capped */
         for (int index = 0; index < campaigns; index++) {
             const float guess = slopes[index] * name_logits[index] + shifts[index];
-            screened[index] = sums[index] + (guess < caps[index] ? guess : caps[index]);
+            screened[index] = NAMED(biased_power)(sums[index] + (guess < caps[index] ? guess : caps[index]));
         }
     } else {
-        for (int index = 0; index < campaigns; index++) screened[index] = sums[index] + name_logits[index];
+        for (int index = 0; index < campaigns; index++)
+            screened[index] = NAMED(biased_power)(sums[index] + name_logits[index]);
     }
+    /* A loop of its own, since gcc does not vectorise the bounds and the conversion together. */
     for (int index = 0; index < campaigns; index++)
         screened[index] = NAMED(rough_odds)(screened[index]) * scales[index] + floors[index];
 }

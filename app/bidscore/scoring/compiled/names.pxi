@@ -4,22 +4,30 @@ cdef enum:
     MAX_QUICK_NAMES = 128
     MAX_QUICK_LENGTH = 56
 
-cdef struct NameEntry:  # one cache line
+cdef extern from *:
+    void __builtin_prefetch(const void *)
+
+cdef struct Name:
+    const char *start
+    Py_ssize_t length
+    size_t hashed
+
+cdef struct NameEntry:  # the size of a cache line
     int32_t column
     int32_t length  # 0 for an empty entry
     char name[MAX_QUICK_LENGTH]
 
 
-cdef inline size_t name_hash(const char *name, Py_ssize_t length) noexcept:
-    """FNV-1a."""
+cdef inline Name name_at(const char *start, Py_ssize_t length) noexcept:
+    """The hash is FNV-1a, mixed once more so that names that differ only in their last letter are spread too."""
     cdef uint64_t hashed = 0xCBF29CE484222325ULL
     for index in range(length):
-        hashed = (hashed ^ <unsigned char>name[index]) * 0x100000001B3ULL
-    return hashed >> 20
+        hashed = (hashed ^ <unsigned char>start[index]) * 0x100000001B3ULL
+    return Name(start, length, (hashed ^ hashed >> 32) * 0x9E3779B97F4A7C15ULL >> 32)
 
 
 cdef class NameTable:
-    """Holds the names that a query can spell as they are. Any other sends the query the long way, through `parse_query`."""
+    """Holds the names that a query can spell as they are. Any other sends the query through `parse_query`."""
 
     cdef NameEntry *entries
     cdef size_t mask
@@ -35,7 +43,7 @@ cdef class NameTable:
         for name, column in columns.items():
             spelt = name.encode()
             if 0 < len(spelt) <= MAX_QUICK_LENGTH and quote(name, safe="") == name and 0 <= column < campaigns:
-                entry = self.entry_for(spelt, len(spelt))
+                entry = self.entry_for(name_at(spelt, len(spelt)))
                 entry.column = column
                 entry.length = len(spelt)
                 memcpy(entry.name, <const char *>spelt, len(spelt))
@@ -43,32 +51,42 @@ cdef class NameTable:
     def __dealloc__(self):
         PyMem_Free(self.entries)
 
-    cdef inline NameEntry *entry_for(self, const char *name, Py_ssize_t length) noexcept:
+    cdef inline NameEntry *entry_for(self, Name name) noexcept:
         """The entry that has this name, or the empty one where it would go. At most half of them are in use."""
-        cdef size_t place = name_hash(name, length) & self.mask
+        cdef size_t place = name.hashed & self.mask
         while self.entries[place].length and (
-            self.entries[place].length != length or memcmp(self.entries[place].name, name, length)
+            self.entries[place].length != name.length or memcmp(self.entries[place].name, name.start, name.length)
         ):
             place = (place + 1) & self.mask
         return self.entries + place
 
     cdef int read_list(self, const char *start, const char *end, int32_t *columns) noexcept:
-        """Put the distinct columns of a list with commas in `columns`. Returns their number, or 0 if a name is not held."""
+        """Put the distinct columns of a list with commas in `columns`. Returns how many, or 0 if a name is not held."""
+        cdef Name names[MAX_QUICK_NAMES]
+        cdef int listed = 0
         cdef int count = 0
-        cdef int index
+        cdef int index, earlier
         cdef bint repeated
         cdef const char *stop
         cdef NameEntry *entry
+        # In two passes, so that the waits for memory overlap.
         while start <= end:
+            if listed == MAX_QUICK_NAMES:
+                return 0
             stop = <const char *>memchr(start, c",", end - start)
             stop = end if stop == NULL else stop
-            entry = self.entry_for(start, stop - start)
-            if not entry.length or count == MAX_QUICK_NAMES:
+            names[listed] = name_at(start, stop - start)
+            __builtin_prefetch(self.entries + (names[listed].hashed & self.mask))
+            __builtin_prefetch(self.entries[names[listed].hashed & self.mask].name + MAX_QUICK_LENGTH - 1)
+            listed += 1
+            start = stop + 1
+        for index in range(listed):
+            entry = self.entry_for(names[index])
+            if not entry.length:
                 return 0
             repeated = False
-            for index in range(count):
-                repeated |= columns[index] == entry.column
+            for earlier in range(count):
+                repeated |= columns[earlier] == entry.column
             columns[count] = entry.column
             count += not repeated
-            start = stop + 1
         return count
