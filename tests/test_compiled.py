@@ -107,7 +107,9 @@ def engines(stores, request):
     """The reference model, and a compiled engine for each set of instructions that this processor has."""
     reference = Model.open(stores[request.param], engine="onnxruntime")
     tables = load_tables(stores[request.param], reference.manifest.bids)
-    return reference, [CompiledEngine(tables, reference.manifest, reference.pricings, each) for each in INSTRUCTIONS]
+    return reference, [
+        CompiledEngine(tables, reference.manifest, reference.pricings, None, each) for each in INSTRUCTIONS
+    ]
 
 
 def assert_same_scores(found, expected):
@@ -217,7 +219,7 @@ def many_campaigns(stores, count, dimension, seed):
 @pytest.mark.parametrize("instructions", INSTRUCTIONS)
 def test_screening_never_loses_one_of_the_best(stores, count, dimension, instructions):
     manifest, tables = many_campaigns(stores, count, dimension, 0)
-    engine = CompiledEngine(tables, manifest, {}, instructions)
+    engine = CompiledEngine(tables, manifest, {}, None, instructions)
     keys = [*KNOWN, *(f"unseen{at}.example" for at in range(25)), None]
     everything = engine.rank(keys, Query(top=count))
     for top in (1, 10, 64):
@@ -228,7 +230,7 @@ def test_numbers_of_any_size_are_written_with_six_digits(stores):
     manifest, tables = many_campaigns(stores, 120, 8, 0)
     lifts = np.float32(10.0 ** np.arange(-11, 13)[:, None] * [1, 1.2345678, 2.5, 9.999994, 9.999996]).ravel()
     tables = replace(tables, scales=tables.scales * 0, floors=np.tile(1 / lifts, (3, 1)))
-    (ranking,) = CompiledEngine(tables, manifest, {}).rank([KNOWN[0]], Query(top=120))
+    (ranking,) = CompiledEngine(tables, manifest, {}, None).rank([KNOWN[0]], Query(top=120))
     found = {score.campaign: score.lift for score in ranking.scores}
     assert [found[name] for name in sorted(found)] == [float(f"{1 / float(each):.6g}") for each in 1 / lifts]
 
@@ -249,7 +251,7 @@ def test_damaged_tables_give_well_formed_answers_and_reach_no_other_memory(store
         tables = replace(
             whole, **{field: damaged(value) for field, value in vars(whole).items() if random.random() < 0.4}
         )
-        engine = CompiledEngine(tables, model.manifest, model.pricings)
+        engine = CompiledEngine(tables, model.manifest, model.pricings, None)
         for query in (Query(top=2), Query(campaigns=tuple(model.columns) * 3), Query(min_percentile=5)):
             assert len(engine.answer(request, query).decoded().scores) <= len(model.columns)
             assert len(engine.rank([*KNOWN, "motorzz.example"], query)) == len(KNOWN) + 1
@@ -263,7 +265,7 @@ def test_a_table_of_the_wrong_size_is_refused(stores):
         {"features": tables.features._replace(starts=tables.features.starts[:-1])},
     ):
         with pytest.raises(ValueError, match="should be"):
-            CompiledEngine(replace(tables, **short), model.manifest, {})
+            CompiledEngine(replace(tables, **short), model.manifest, {}, None)
 
 
 def test_a_kernel_that_disagrees_with_the_recorded_answers_does_not_load(stores, monkeypatch):

@@ -82,7 +82,7 @@ def test_a_bad_file_gets_all_its_faults_and_changes_nothing(priced, tmp_path, ca
     said = refusal(capsys, "rules", "set", tmp_path / "bad.toml", "--artifacts", priced.root)
     faults = (
         "9 faults", "(is it 'campaigns'?)", "(is it 'tyres'?)", "(is it 'max_cpm'?)", "paused must be",
-        "value cannot price an audience campaign", "base_cpm must be", "max_cpm must be", "'not a domain'",
+        "value cannot price this audience campaign", "base_cpm must be", "max_cpm must be", "'not a domain'",
         "priced from value",
     )  # fmt: skip
     assert [fault for fault in faults if fault not in said] == []

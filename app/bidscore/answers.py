@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Basis = Literal["embedding", "examples", "parent", "name", "none"]
 Verdict = Literal["good", "weak", "no_signal", "unproven"]
+SEEDED = "seeded"  # the kind of a campaign that has too few outcomes to be judged on them
 
 
 class Inventory(Struct, gc=False):
@@ -20,7 +21,8 @@ class Inventory(Struct, gc=False):
 class Score(Struct, omit_defaults=True, gc=False):
     """The chance of the campaign's outcome, that over the base rate, and its mid-rank in training traffic.
 
-    `cpm` is the bid that the campaign's rules give, per thousand impressions.
+    `cpm` is the bid that the campaign's rules give, per thousand impressions. A score is `estimated` when its
+    campaign has only seeds. `parts` needs explain=true, and sums to the logit of the probability.
     """
 
     campaign: str
@@ -28,6 +30,8 @@ class Score(Struct, omit_defaults=True, gc=False):
     lift: float
     percentile: float
     cpm: float | None = None
+    estimated: bool = False
+    parts: dict[str, float] | None = None
 
 
 class ImpScores(Struct, gc=False):
@@ -110,7 +114,7 @@ class Summary(Struct, frozen=True):
 
 
 class CampaignSummary(Summary, frozen=True):
-    """`kind` is audience or impression, and an impression campaign's `goal` is click or conversion.
+    """`kind` is seeded, audience or impression, and an impression campaign's `goal` is click or conversion.
 
     `auc_interval` is the 95% interval of `auc`, and `verdict_text` says what the verdict means for this campaign.
     """

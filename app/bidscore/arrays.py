@@ -18,6 +18,11 @@ def in_batches(compute: Callable[[Any], Array], items: Any) -> Array:
     return np.concatenate([compute(items[start : start + 1024]) for start in range(0, len(items), 1024)])
 
 
+def unit(vectors: Floats) -> Floats:
+    """Each row at unit length. A row of zeros stays as it is."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+
+
 def map_array(path: Path) -> Array:
     """Map a .npy file read-only, so that processes share it. The plain view indexes faster than a memmap."""
     return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))

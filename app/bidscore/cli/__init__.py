@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from bidscore.cli import evaluate, first_run, inspect, models, outputs, rules, scores, serve, train
+from bidscore.cli import evaluate, first_run, inspect, models, outputs, rules, scores, seed, serve, train
 from bidscore.cli.standard_output import checked_output
 from bidscore.console import note
 from bidscore.errors import BidscoreError
@@ -18,6 +18,7 @@ from bidscore.write_errors import WriteError, cause_of, is_out_of_room
 
 _TRAIN = (
     "duckdb",
+    "huggingface_hub",
     "llvmlite",
     "numba",
     "onnx",
@@ -26,7 +27,9 @@ _TRAIN = (
     "scipy",
     "sklearn",
     "threadpoolctl",
+    "tokenizers",
     "torch",
+    "wordninja",
 )
 _EXTRA_OF = dict.fromkeys(_TRAIN, "train") | dict.fromkeys(("py4j", "pyspark", "sqlglot"), "spark")
 
@@ -41,9 +44,11 @@ for command in (
     first_run.demo,
     first_run.simulate,
     inspect.inspect,
+    seed.seed,
     serve.serve,
     scores.score,
     scores.similar,
+    scores.explain,
     outputs.export,
     outputs.report,
 ):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from bidscore.cli import rules, train
+from bidscore.cli import seed as seed_command
 from bidscore.cli.options import Seed
 from bidscore.console import note
 from bidscore.write_errors import writing_to
@@ -50,6 +51,7 @@ def demo(*, host: str | None = None, port: int | None = None) -> None:
         train.embeddings(visits, buckets=200_000, rows=20_000, dimension=32, artifacts=store)
         train.campaigns(visits=[visits], conversions=[conversions], artifacts=store)
         train.campaigns(impressions=[impressions], goal="click", artifacts=store)
+        seed_command.seed("car-hire", domain=["motordaily.example"], top=5, artifacts=store)
         (Path(folder) / "rules.toml").write_text(_DEMO_RULES)
         rules.set_rules(Path(folder) / "rules.toml", artifacts=store)
         train.clickgraph(events, site="shop", artifacts=store)

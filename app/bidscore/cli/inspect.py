@@ -14,7 +14,7 @@ _MOST_DAYS = 62
 
 def inspect(
     *files: Path,
-    kind: Literal["visits", "conversions", "examples", "impressions", "events", "links"],
+    kind: Literal["visits", "conversions", "examples", "impressions", "seeds", "descriptions", "events", "links"],
     reading: HowEvents = None,
     json: Json = False,
 ) -> None:

@@ -28,6 +28,23 @@ HowEvents = Annotated[EventReading | None, Parameter(name="*", group="Reading fi
 Engine = Annotated[Literal["duckdb", "spark"], Parameter(help="What sorts and joins the logs.")]
 Master = Annotated[str | None, Parameter(help="Spark's master URL. Default: local[*].")]
 Files = Annotated[list[Path] | None, Parameter(consume_multiple=True)]
+Descriptions = Annotated[
+    list[Path] | None,
+    Parameter(help="Files with domain or bundle, and text, for briefs to match beside names.", consume_multiple=True),
+]
+SeedDomains = Annotated[
+    list[Path] | None,
+    Parameter(
+        help="Files of more domains for briefs to rank; with no embeddings, the only ones.", consume_multiple=True
+    ),
+]
+TextModel = Annotated[
+    str | None,
+    Parameter(
+        help="The sentence encoder for briefs: a name on Hugging Face, or a folder. Default: Xenova/all-MiniLM-L6-v2.",
+        env_var="BIDSCORE_TEXT_MODEL",
+    ),
+]
 Count = Annotated[int, Parameter(validator=Number(gte=1, lt=2**31))]
 Seed = Annotated[int, Parameter(help="Seeds every random choice.", validator=Number(gte=0, lt=2**32))]
 Threads = Annotated[int | None, Parameter(help="Default: every usable core.", validator=Number(gte=1, lte=1024))]

@@ -1,4 +1,4 @@
-"""`bidscore score` and `bidscore similar`."""
+"""`bidscore score`, `bidscore similar` and `bidscore explain`."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 
 from bidscore.cli.options import ARTIFACTS, Artifacts, Count, How, Json, Version
-from bidscore.console import print_json, print_table
+from bidscore.console import note, print_json, print_table, printable
 from bidscore.inputs.options import Reading
 from bidscore.store.versions import Store
 
@@ -50,7 +50,23 @@ def similar(domain: str, /, *, top: Count = 10, artifacts: Artifacts = ARTIFACTS
     from bidscore_training.embeddings.similar import neighbours
 
     matched, found = neighbours(Store(artifacts), domain, top)
+    if matched is None:
+        note(f"{domain} was never seen in visits, so these are guessed from its spelling.")
     if json:
         print_json({"matched": matched, "neighbours": [{"domain": name, "similarity": near} for name, near in found]})
     else:
-        print_table((f"near {matched}", "similarity"), found)
+        print_table((f"near {matched or domain}", "similarity"), found)
+
+
+def explain(
+    campaign: str, domain: str, /, *, version: Version = None, artifacts: Artifacts = ARTIFACTS, json: Json = False
+) -> None:
+    """Say why a domain or an app scores as it does for a campaign, without context."""
+    from bidscore_training.campaigns.explain import explain_score, in_words
+
+    explanation = explain_score(Store(artifacts), version, campaign, domain)
+    if json:
+        print_json(explanation)
+    else:
+        for line in in_words(explanation):
+            print(printable(line))

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import App, Parameter
 from cyclopts.validators import Number
 
+from bidscore.answers import SEEDED
 from bidscore.cli.options import (
     ARTIFACTS,
     Artifacts,
     Count,
+    Descriptions,
     Engine,
     Exclude,
     Files,
@@ -22,7 +24,9 @@ from bidscore.cli.options import (
     NegativeRate,
     NoPublish,
     Seed,
+    SeedDomains,
     Strict,
+    TextModel,
     Threads,
     cores,
     spark_master,
@@ -127,6 +131,10 @@ def campaigns(
     conversions: Files = None,
     window: str | None = None,
     exclude: Exclude = None,
+    seeds: Files = None,
+    descriptions: Descriptions = None,
+    domains: SeedDomains = None,
+    text_model: TextModel = None,
     head: Literal["full", "embedding", "one-hot"] = "full",
     names: Annotated[bool | None, Parameter(negative="--no-names")] = None,
     engine: Engine = "duckdb",
@@ -148,6 +156,7 @@ def campaigns(
         conversions: Files with visitor, timestamp and campaign.
         window: How long after a visit a conversion counts. Default: 7d.
         exclude: A brand's own domain, with its subdomains: DOMAIN, or CAMPAIGN=DOMAIN.
+        seeds: Files with campaign, and brief or domain. They may come alone, or with outcomes of one kind.
         head: `embedding` is the paper's head and `one-hot` its baseline; `full` has both parts.
         names: Use what a domain's spelling says, for all campaigns. Default: as before, else on.
     """
@@ -155,13 +164,18 @@ def campaigns(
     from bidscore_training.campaigns.train import Options, train_campaigns
     from bidscore_training.gate import require_none_held
     from bidscore_training.logs.workspace import workspace
+    from bidscore_training.seeds.given import read_seeds, seed_request
 
-    sources = Sources(impressions, goal, examples, negative_rate, visits, conversions, window, exclude)
-    if impressions and head != "full":
-        raise BidscoreError(f"--head {head} is for audience campaigns, and does not go with --impressions")
+    outcomes = (impressions, goal, examples, negative_rate, visits, conversions, window, exclude)
+    sources = Sources(*outcomes) if any(outcomes) or not seeds else None
+    if (impressions or seeds) and head != "full":
+        raise BidscoreError(f"--head {head} is for audience campaigns, and does not go with --impressions or --seeds")
+    if (descriptions or domains) and not seeds:
+        raise BidscoreError("--descriptions and --domains go with --seeds")
     options = Options(head, names, cores(threads), not no_publish, force)
     with workspace(reading, spark_master(engine, master)) as space:
-        outcome = train_campaigns(Store(artifacts), sources.read(space), options)
+        request = seed_request(space, read_seeds(space, seeds), descriptions, domains, text_model) if seeds else None
+        outcome = train_campaigns(Store(artifacts), sources.read(space) if sources else (), options, request)
     if json:
         print_json(outcome)
     else:
@@ -187,8 +201,13 @@ def _show_campaigns(outcome: "Outcome") -> None:
     headings = ("campaign", "of", "positives", "base rate", "validation AUC", "95% interval", "verdict", "context")
     print_table(headings, rows)
     for each in outcome.campaigns:
-        if each.verdict != "good":
+        if each.verdict != "good" and each.kind != SEEDED:
             print(printable(f"{each.name}: {each.verdict_text}"))
+    if any(each.kind == SEEDED for each in outcome.campaigns):
+        print("The scores of seeded campaigns are estimates, until there are enough outcomes to confirm them.")
+    for name, result in outcome.seeds.items():
+        for brief, keys in result.matches.items():
+            print(printable(f"{name}: {brief!r} was matched to {', '.join(keys[:5])}"))
     announce(outcome.version, published=outcome.published, changed=outcome.changed)
 
 

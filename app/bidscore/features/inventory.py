@@ -3,6 +3,7 @@
 import re
 from urllib.parse import unquote
 
+from bidscore.errors import BidscoreError
 from bidscore.features.hosts import host_key, suffix_list
 from bidscore.features.request import App, BidRequest
 
@@ -36,6 +37,14 @@ def text_key(text: str) -> str | None:
     if text.startswith("app:"):
         return app_key(text[4:])
     return app_key(text) if _looks_like_bundle(text) else host_key(text)
+
+
+def required_key(text: str) -> str:
+    """The key of a domain that a command was given."""
+    key = text_key(text)
+    if key is None:
+        raise BidscoreError(f"{text!r} is not a domain, URL or app bundle")
+    return key
 
 
 def app_key(bundle: str) -> str | None:

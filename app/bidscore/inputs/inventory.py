@@ -1,8 +1,11 @@
 """What `bidscore score` is given. Domains and bid requests need no trainer; tables use its reading layer."""
 
 import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -13,7 +16,7 @@ from bidscore.features.documents import JSON_FAULTS, not_json
 from bidscore.features.inventory import app_key, request_inventory, text_key
 from bidscore.features.request import parse_request
 from bidscore.inputs.options import Reading
-from bidscore.inputs.paths import File
+from bidscore.inputs.paths import File, find_files
 from bidscore.inputs.text import BINARY_TABLES, find_encoding, first_bytes, starts_like_json, text_blocks
 
 _HEADINGS = ("domain", "url", "bundle")
@@ -52,6 +55,23 @@ def read_items(file: File, reading: Reading, now: float, faults: list[str], quer
         return _table(file, reading, now)
     key = _bundle_key if heading == "bundle" else text_key
     return (Item(line.strip('"'), key(line.strip('"')), EVERY_FIELD.from_row({}, now)) for _, line in lines)
+
+
+class Listed(NamedTuple):
+    """Each key's share of the entries of some files, and how many entries name no domain or app."""
+
+    shares: dict[str, float]
+    unreadable: int
+
+
+def listed_shares(paths: Sequence[Path], reading: Reading) -> Listed:
+    """A domain's traffic is how often the files name it."""
+    faults = list[str]()
+    with tempfile.TemporaryDirectory(prefix="bidscore-") as scratch:
+        files = find_files(paths, Path(scratch))
+        counts = Counter(item.key for file in files for item in read_items(file, reading, 0, faults))
+    total = counts.total()
+    return Listed({key: count / total for key, count in counts.items() if key}, counts[None] + len(faults))
 
 
 def _bundle_key(text: str) -> str | None:

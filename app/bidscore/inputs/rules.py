@@ -64,7 +64,7 @@ def _faults(table: Any, kind: str | None) -> Iterator[str]:
     if kind == "impression" and "base_cpm" in table and "value" not in table:
         yield "an impression campaign is priced from value, and base_cpm is not used"
     if kind not in (None, "impression") and "value" in table and "base_cpm" not in table:
-        yield f"value cannot price an {kind} campaign, whose probability is not per impression: give base_cpm"
+        yield f"value cannot price this {kind} campaign, whose probability is not per impression: give base_cpm"
 
 
 def _rule(table: dict[str, Any]) -> Rule:

@@ -1,11 +1,13 @@
 """Campaign scores for inventory keys."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidscore.answers import Basis, Score
+from bidscore.answers import SEEDED, Basis, Score
 from bidscore.arrays import Array, Floats, Ints, in_batches, map_array
 from bidscore.features.context import Context, ContextReader
 from bidscore.features.encoding import Encoder, nearest
@@ -39,6 +41,7 @@ class BidModel:
         self.names = [campaign.summary.name for campaign in bids.campaigns]
         self.columns = {name: column for column, name in enumerate(self.names)}
         self.base_rates = np.array([campaign.summary.base_rate for campaign in bids.campaigns])
+        self._estimated = {each.summary.name for each in bids.campaigns if each.summary.kind == SEEDED}
         self._embed = None
         learnt = np.empty(0, np.uint64)
         if bids.embedding:
@@ -46,13 +49,13 @@ class BidModel:
             learnt = map_array(store.folder(bids.embedding) / "learnt.npy")
         self.encoder = Encoder(bids.hashing, learnt, bids.names)
         folder = store.folder(bids.heads)
-        self._heads: Heads
+        self.heads: Heads
         if bids.heads.format_version == 1:
-            self._heads = HeadsV1(folder, provider, len(self.names), bids.hashing.seed)
+            self.heads = HeadsV1(folder, provider, len(self.names), bids.hashing.seed)
         else:
-            self._heads = GraphHeads(folder, provider)
-        self.provider = self._heads.graph.provider
-        self.context_reader = ContextReader(self._heads.fields)
+            self.heads = GraphHeads(folder, provider)
+        self.provider = self.heads.graph.provider
+        self.context_reader = ContextReader(self.heads.fields)
         self._domains = map_array(folder / "domains.npy")
         self._percentiles = map_array(folder / "percentiles.npy")
         self._lowest, self._bins_per_unit = map_array(folder / "percentile_grid.npy")
@@ -67,26 +70,36 @@ class BidModel:
             scores = self._scores(best, inverse_lifts[np.arange(len(keys))[:, None], best], tables)
         else:
             scores = self._filtered(inverse_lifts, query, top, tables)
+        for score in chain.from_iterable(scores) if self._estimated else ():
+            score.estimated = score.campaign in self._estimated
         return [Ranking(matched, basis, found) for (matched, basis), found in zip(matches, scores, strict=True)]
 
     def probabilities(self, keys: Sequence[str | None], contexts: Sequence[Context] = ()) -> Floats:
         """One row per key and one column per campaign."""
         return self.base_rates / self._run(keys, 1, contexts)[1].inverse_lifts
 
-    def vectors(self, keys: Sequence[str]) -> Floats:
-        """The embedding of each key, in a version that has one."""
-        return in_batches(lambda some: self._embedded(some, fingerprints(some, self.encoder.hashing.seed))[1], keys)
+    def vectors(self, keys: Sequence[str], *, spelling: bool = True) -> Floats:
+        """The embedding of each key, in a version that has one. With `spelling` off, only what browsing gave it."""
+        seed = self.encoder.hashing.seed
+        return in_batches(lambda some: self._embedded(some, fingerprints(some, seed), spelling=spelling)[1], keys)
 
-    def _embedded(self, keys: Sequence[str], prints: Ints) -> tuple[list[str], Any]:
+    def _embedded(self, keys: Sequence[str], prints: Ints, *, spelling: bool = True) -> tuple[list[str], Any]:
         """The learnt key that each key is embedded as, or the empty string; and the vectors, or None."""
         if self._embed is None:
             return [""] * len(keys), None
         vector_keys, feeds = self.encoder.inputs(keys, prints)
+        if self.encoder.names and not spelling:
+            feeds["gram_weights"][:] = 0
         return vector_keys, self._embed(feeds)[0]
 
     def _run(
         self, keys: Sequence[str | None], top: int, contexts: Sequence[Context]
     ) -> tuple[list[Match], HeadOutputs]:
+        matches, inputs = self.head_inputs(keys, contexts)
+        return matches, self.heads.run(inputs, top)
+
+    def head_inputs(self, keys: Sequence[str | None], contexts: Sequence[Context]) -> tuple[list[Match], HeadInputs]:
+        """How each key is known, and what the heads are given for it."""
         texts = [key or "" for key in keys]
         seed = self.encoder.hashing.seed
         prints = fingerprints(texts, seed)
@@ -105,7 +118,7 @@ class BidModel:
                 inputs.knowledge.append(Knowledge.VECTOR)
             else:
                 inputs.knowledge.append(Knowledge.NOTHING if match.basis == "none" else Knowledge.NAME)
-        return matches, self._heads.run(inputs, top)
+        return matches, inputs
 
     def _match(self, key: str, vector_key: str, example_key: str) -> Match:
         if key and key in (vector_key, example_key):
@@ -147,6 +160,20 @@ class BidModel:
     def _percentile(self, places: Ints, lifts: Floats) -> Floats:
         bins = percentile_bins(lifts, self._lowest[places], self._bins_per_unit[places], self._percentiles.shape[1])
         return self._percentiles[places, bins] / 100
+
+
+class LazyBidModel:
+    """Loads the graphs when they are first needed. Beside the compiled scorer, that may be never."""
+
+    def __init__(self, store: Store, bids: Bids, provider: Provider) -> None:
+        self._load = partial(BidModel, store, bids, provider)
+        self.is_loaded = False
+
+    @cached_property
+    def model(self) -> BidModel:
+        model = self._load()
+        self.is_loaded = True
+        return model
 
 
 def percentile_bins(lifts: Floats, lowest: Array | float, bins_per_unit: Array | float, bins: int) -> Ints:

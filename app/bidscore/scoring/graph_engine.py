@@ -11,17 +11,21 @@ from bidscore.features.inventory import request_inventory
 from bidscore.features.request import BidRequest
 from bidscore.scoring.bids import BidModel, Ranking
 from bidscore.scoring.engines import Answer, imp_id, require_few_impressions
+from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.prices import Pricing, add_prices
 from bidscore.scoring.query import Query, parse_query
 
 
 class GraphEngine:
-    def __init__(self, bids: BidModel, version: str, pricings: dict[str, Pricing]) -> None:
+    def __init__(self, bids: BidModel, version: str, pricings: dict[str, Pricing], explainer: Explainer) -> None:
         self._bids = bids
         self._version = version
         self._pricings = pricings
+        self._explainer = explainer
 
     def answer(self, request: BidRequest, query: Query) -> Answer:
+        if query.explain:
+            return self._explainer.answer(self, request, query)
         assert request.imp
         imps = request.imp if query.per_imp else request.imp[:1]
         unknown = [name for name in query.campaigns or () if name not in self._bids.columns]

@@ -41,10 +41,11 @@ class HeadOutputs(NamedTuple):
 
 
 class Heads(Protocol):
-    """What every format of heads offers."""
+    """What every format of heads offers. `unlearnt_value` is a field's value that has no weight, if one is needed."""
 
     graph: Graph
     fields: set[str]
+    unlearnt_value: str | None
 
     def run(self, inputs: HeadInputs, top: int) -> HeadOutputs: ...
 
@@ -57,6 +58,8 @@ class GraphInputs(Struct):
 
 
 class GraphHeads:
+    unlearnt_value: str | None = "\0"  # unlike no value, it turns on the switches that the field is a source of
+
     def __init__(self, folder: Path, provider: Provider) -> None:
         self.graph = Graph(folder / "heads.onnx", provider, outputs=("inverse_lifts", "best"))
         self._wanted = msgspec.json.decode((folder / "inputs.json").read_bytes(), type=GraphInputs)

@@ -61,6 +61,8 @@ def country_number(code: str) -> int:
 
 
 class HeadsV1:
+    unlearnt_value: str | None = None
+
     def __init__(self, folder: Path, provider: Provider, campaigns: int, seed: int) -> None:
         self.graph = Graph(folder / "heads.onnx", provider)
         self._campaigns = campaigns

@@ -1,6 +1,7 @@
 """One loaded version: verified, warmed up and ready to answer."""
 
 import math
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +11,17 @@ from bidscore.answers import BidAnswer, Campaigns, ModelInfo, Sites
 from bidscore.errors import BidscoreError, NotReadyError, StoreError, UnknownSiteError
 from bidscore.features.request import BidRequest, parse_request
 from bidscore.features.session import SessionRequest
-from bidscore.scoring.bids import BidModel
+from bidscore.scoring.bids import BidModel, LazyBidModel
 from bidscore.scoring.compiled.tables import MAX_COLUMNS, Tables, load_tables
 from bidscore.scoring.engines import Engine, EngineChoice
+from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.graph_engine import GraphEngine
 from bidscore.scoring.prices import pricings
 from bidscore.scoring.query import Query
 from bidscore.scoring.runtime import CPU, Provider
 from bidscore.scoring.sessions import SiteModel
 from bidscore.slicing import finish
-from bidscore.store.manifest import Manifest
+from bidscore.store.manifest import Campaign, Manifest
 from bidscore.store.versions import Store
 
 try:
@@ -49,7 +51,6 @@ class Model:
             if part not in verified:
                 store.verify(part)
         self._store = store
-        self._provider = provider
         self.manifest: Manifest = manifest
         self.version = manifest.version
         self.columns = {each.summary.name: column for column, each in enumerate(manifest.campaigns())}
@@ -64,10 +65,10 @@ class Model:
         if engine == "compiled" and self.engine_note:
             raise BidscoreError(f"--engine compiled: {self.engine_note}")
         self.engine = "onnxruntime" if self.engine_note else "compiled"
-        self._graphs: BidModel | None = None
+        self.graphs: LazyBidModel | None = LazyBidModel(store, manifest.bids, provider) if manifest.bids else None
         self._tables: Tables | None = None
         if earlier and earlier.manifest.bids == manifest.bids:
-            self._graphs = earlier._graphs
+            self.graphs = earlier.graphs
             self._tables = earlier._tables
         if manifest.bids:
             self.scorer = self._start_engine()
@@ -87,16 +88,23 @@ class Model:
     @property
     def bids(self) -> BidModel:
         """The campaigns' graphs in ONNX Runtime, which are loaded when they are first needed."""
-        if self.manifest.bids is None:
+        if self.graphs is None:
             raise _no_campaigns()
-        if self._graphs is None:
-            self._graphs = BidModel(self._store, self.manifest.bids, self._provider)
-        return self._graphs
+        return self.graphs.model
 
     def site(self, name: str) -> SiteModel:
         if name not in self._sites:
             raise UnknownSiteError("site: this model version has none of that name")
         return self._sites[name]
+
+    def campaign(self, name: str) -> Campaign:
+        """One campaign, for a command that names it."""
+        if self.manifest.bids is None:
+            raise _no_campaigns()
+        if name not in self.columns:
+            near = "".join(f"; is it {each!r}?" for each in get_close_matches(name, self.columns, 1))
+            raise BidscoreError(f"version {self.version} has no campaign {name!r}{near}")
+        return self.manifest.campaigns()[self.columns[name]]
 
     def campaigns(self) -> Campaigns:
         return Campaigns(self.version, [each.summary for each in self.manifest.campaigns()])
@@ -127,13 +135,14 @@ class Model:
         return {"known": found.page.known, "form fill": found.form_fill.probability, "exit": found.exit_probability}
 
     def _start_engine(self) -> Engine:
-        assert self.manifest.bids
+        assert self.manifest.bids and self.graphs
+        explainer = Explainer(self.graphs)
         if self.engine_note:
             self.provider = self.bids.provider
-            return GraphEngine(self.bids, self.version, self.pricings)
+            return GraphEngine(self.bids, self.version, self.pricings, explainer)
         try:
             self._tables = self._tables or load_tables(self._store, self.manifest.bids)
-            return CompiledEngine(self._tables, self.manifest, self.pricings)
+            return CompiledEngine(self._tables, self.manifest, self.pricings, explainer)
         except ValueError as fault:
             raise StoreError(f"the tables of version {self.version} do not fit together: {fault}") from None
 

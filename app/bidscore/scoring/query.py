@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypedDict
 from urllib.parse import unquote_plus, urlencode
 
@@ -14,6 +14,7 @@ from bidscore.errors import MalformedError
 DEFAULT_TOP = 10
 MOST_SCORES = 100_000
 MAX_IMPRESSIONS = 100  # in one request with per_imp
+MAX_EXPLAINED = 1000  # scores in one answer
 _MAX_IGNORED = 20  # names that an answer lists
 _MAX_IGNORED_LENGTH = 64
 
@@ -26,6 +27,7 @@ class Query(Struct, frozen=True, gc=False):
     at: float | None = None  # seconds since 1970
     per_imp: bool = False
     exchange: str | None = None
+    explain: bool = False
     ignored: tuple[str, ...] = ()  # parameters that mean nothing here
 
     def limit(self) -> int:
@@ -42,6 +44,7 @@ class Selection(TypedDict, total=False):
     context: bool
     per_imp: bool
     exchange: str | None
+    explain: bool
 
 
 def query_string(selection: Selection) -> str:
@@ -54,6 +57,7 @@ def query_string(selection: Selection) -> str:
         "at": at.isoformat() if isinstance(at, datetime) else at,
         "context": None if selection.get("context", True) else "off",
         "per_imp": "true" if selection.get("per_imp") else None,
+        "explain": "true" if selection.get("explain") else None,
     }
     return urlencode({name: value for name, value in spelt.items() if value is not None}, safe=",")
 
@@ -97,8 +101,8 @@ def _context(text: str) -> bool:
     return text == "on"
 
 
-def _per_imp(text: str) -> bool:
-    _require(text.lower() in ("true", "false", "1", "0"), "per_imp: must be true or false")
+def _true_or_false(name: str, text: str) -> bool:
+    _require(text.lower() in ("true", "false", "1", "0"), f"{name}: must be true or false")
     return text.lower() in ("true", "1")
 
 
@@ -137,6 +141,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "min_percentile": _min_percentile,
     "context": _context,
     "at": moment,
-    "per_imp": _per_imp,
+    "per_imp": partial(_true_or_false, "per_imp"),
+    "explain": partial(_true_or_false, "explain"),
     "exchange": str,
 }

@@ -12,7 +12,7 @@ from bidscore.errors import BidscoreError, StoreError
 
 # ONNX Runtime reports usage to its maker unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
+import onnxruntime as onnxruntime  # the trainer takes it from here
 
 Provider = Literal["auto", "cpu", "cuda"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

@@ -38,6 +38,7 @@ SCORE_PARAMETERS = [
         ("at", "The request's time, for replay: ISO 8601 or seconds since 1970.", {"type": "string"}),
         ("context", "`off` scores the inventory alone.", {"type": "string", "enum": ["on", "off"]}),
         ("per_imp", f"Also score each impression, up to {MAX_IMPRESSIONS}.", {"type": "boolean"}),
+        ("explain", "Give each score the parts of its logit.", {"type": "boolean"}),
         ("exchange", "The exchange that sent the request, as the impression log names it.", {"type": "string"}),
     )
 ]

@@ -82,6 +82,9 @@ class Service:
             arrived = min(read_at, arrival())
         if now - arrived > budget and now - arrived > budget + self.pauses.allowance(arrived):
             raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
+        if query and b"explain=" in query and model.graphs and not model.graphs.is_loaded:
+            with self.pauses.swapping():
+                _ = model.bids
         answer = model.scorer.answer_query_string(request, query)
         self.metrics.count_bid(answer.basis, monotonic() - arrived)
         return answer

@@ -20,6 +20,9 @@ class Format(Enum):
     CHECKPOINT = "checkpoint", 1
     COUNTS = "counts", 2
     FIT = "fit", 2
+    SEEDS = "seeds", 1
+    TRAFFIC = "traffic", 1
+    TEXT_VECTORS = "text vectors", 1
 
     @property
     def number(self) -> int:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from bidscore.answers import CampaignSummary, Summary
 from bidscore.store.formats import Format
@@ -34,6 +35,14 @@ class Probe(Struct, frozen=True):
     answer: dict[str, Any]
 
 
+class Seeding(Struct, frozen=True):
+    """The files that a campaign with seeds is fitted from. `traffic` is what the seeds' scores are scaled on."""
+
+    seeds: FileName
+    traffic: FileName
+    outcomes: FileName | None = None  # its counts as they were read; its `examples` also list the seeds' keys
+
+
 class Campaign(Struct, frozen=True):
     summary: CampaignSummary
     head: str
@@ -43,6 +52,11 @@ class Campaign(Struct, frozen=True):
     fit: FileName | None = None  # the file of its weights, kept there too; format 1 derived the name
     shared: FileName | None = None  # the file of the weights that it shares with other campaigns
     last_day: int | None = None  # of its examples, counted from 1970
+    seeding: Seeding | None = None
+
+    def outcomes(self) -> str | None:
+        """The file of its counts as they were read. A seeded campaign may have none."""
+        return self.seeding.outcomes if self.seeding else self.examples
 
 
 class Bids(Struct, frozen=True):
@@ -118,6 +132,7 @@ class Manifest(Struct, frozen=True):
     def training_files(self) -> set[str]:
         """The names of the counts and the fitted weights that this version's campaigns came from."""
         names = {name for each in self.campaigns() for name in (each.examples, self.fit_file(each), each.shared)}
+        names |= {name for each in self.campaigns() if each.seeding for name in astuple(each.seeding)}
         return {name for name in names if name}
 
     def fit_file(self, campaign: Campaign) -> str:

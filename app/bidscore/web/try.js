@@ -63,7 +63,7 @@ function score() {
     const named = inventory.key
       ? [element("strong", {}, inventory.key), `, from ${inventory.source}. ${BASES[inventory.basis](inventory.matched)}`]
       : ["The request names no site or app."];
-    const rows = scores.map((s) => [s.campaign, times(s.lift), percent(s.probability), s.percentile.toFixed(1)]);
+    const rows = scores.map((s) => [s.estimated ? `${s.campaign} (estimated)` : s.campaign, times(s.lift), percent(s.probability), s.percentile.toFixed(1)]);
     return [
       element("p", {}, ...named),
       table(["Campaign", "Lift", "Probability", "Percentile"], rows, scores.map((s) => s.lift / scores[0].lift)),

@@ -1,11 +1,9 @@
 """Chooses, scores and writes the lines of a list, and says what was left out."""
 
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import compress
 from pathlib import Path
 
@@ -15,9 +13,8 @@ from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.features.hashing import fingerprints
 from bidscore.features.hosts import parents
-from bidscore.inputs.inventory import read_items
+from bidscore.inputs.inventory import listed_shares
 from bidscore.inputs.options import Reading
-from bidscore.inputs.paths import find_files
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
 from bidscore.store.manifest import Campaign
@@ -53,14 +50,11 @@ def export_campaign(
     output: Path | None,
 ) -> None:
     model = Model.open(store, version)
-    if name not in model.bids.columns:
-        near = "".join(f"; is it {each!r}?" for each in get_close_matches(name, model.bids.names, 1))
-        raise BidscoreError(f"version {model.version} has no campaign {name!r}{near}")
-    campaign = model.manifest.campaigns()[model.bids.columns[name]]
+    campaign = model.campaign(name)
     counts = Archive(store).counts(campaign.examples, name) if store.examples.exists() else None
     left_out = Counter[str]()
     if domains:
-        traffic = _listed(domains, reading, left_out)
+        traffic, left_out["entries of --domains that name no domain or app"] = listed_shares(domains, reading)
     elif counts:
         traffic = _known(store, model, campaign, counts, left_out)
     else:
@@ -124,6 +118,11 @@ def _known(store: Store, model: Model, campaign: Campaign, counts: Counts, left_
     if campaign.shared and (shared := Archive(store).shared(campaign.shared)):
         common = compress(shared.keys, shared.impressions >= MIN_IMPRESSIONS)
         traffic |= dict.fromkeys(filter(None, common), _TINY_SHARE)
+    if campaign.seeding:
+        traffic = (
+            dict.fromkeys(Archive(store).seeds(campaign.seeding.seeds, counts.campaign).every_key(), _TINY_SHARE)
+            | traffic
+        )
     traffic |= dict.fromkeys(compress(counts.keys, nameable(counts)), _TINY_SHARE)
     traffic |= {key: share for key, share in shares.items() if key in traffic and share}
     known = np.union1d(
@@ -132,16 +131,6 @@ def _known(store: Store, model: Model, campaign: Campaign, counts: Counts, left_
     unnamed = np.setdiff1d(known, fingerprints(list(traffic), model.bids.encoder.hashing.seed))
     left_out["learnt domains that too few people stand behind to be named"] = len(unnamed)
     return traffic
-
-
-def _listed(paths: Sequence[Path], reading: Reading, left_out: Counter[str]) -> dict[str, float]:
-    """A domain's traffic is how often the files name it."""
-    faults = list[str]()
-    with tempfile.TemporaryDirectory(prefix="bidscore-") as scratch:
-        files = find_files(paths, Path(scratch))
-        counts = Counter(item.key for file in files for item in read_items(file, reading, 0, faults))
-    left_out["entries of --domains that name no domain or app"] = counts[None] + len(faults)
-    return {key: count / counts.total() for key, count in counts.items() if key}
 
 
 def _scored(model: Model, campaign: str, traffic: dict[str, float], bounds: Bounds) -> list[Line]:

@@ -1,4 +1,4 @@
-"""Each campaign's counts and fitted weights, kept beside the checkpoint so that it can be refitted and exported again.
+"""Each campaign's counts, seeds and fitted weights, kept beside the checkpoint so that it can be fitted again.
 
 Files are named after their content and versions name the files, so a rollback also returns to the earlier data. A file
 is a record in MessagePack, deflated, in which every array says its own type and shape.
@@ -20,6 +20,7 @@ from bidscore.store.versions import Store
 from bidscore_training.campaigns import archive_v1
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.head import Head, Shared
+from bidscore_training.seeds.records import Seeds, Traffic
 
 T = TypeVar("T")
 
@@ -40,6 +41,18 @@ class Archive:
     def add_fit(self, fit: Head | Shared) -> str:
         return self._add(fit, Format.FIT)
 
+    def add_seeds(self, seeds: Seeds) -> str:
+        return self._add(seeds, Format.SEEDS)
+
+    def add_traffic(self, traffic: Traffic) -> str:
+        return self._add(traffic, Format.TRAFFIC)
+
+    def seeds(self, name: str, campaign: str) -> Seeds:
+        return self._of_seeding(name, campaign, Seeds, Format.SEEDS)
+
+    def traffic(self, name: str, campaign: str) -> Traffic:
+        return self._of_seeding(name, campaign, Traffic, Format.TRAFFIC)
+
     def counts(self, name: str, campaign: str) -> Counts:
         path = self._folder / name
         content = self._read(name)
@@ -57,6 +70,15 @@ class Archive:
 
     def shared(self, name: str) -> Shared | None:
         return self._fit(name, Shared)
+
+    def _of_seeding(self, name: str, campaign: str, shape: type[T], kind: Format) -> T:
+        path = self._folder / name
+        content = self._read(name)
+        if content is None:
+            raise StoreError(
+                f"the seeds kept for {campaign} are missing or damaged ({path}): seed it again, with --force"
+            )
+        return _decode(content, shape, kind, str(path))
 
     def _fit(self, name: str, shape: type[T]) -> T | None:
         content = self._read(name)

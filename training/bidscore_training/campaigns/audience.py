@@ -15,6 +15,7 @@ from bidscore_training.campaigns.key_features import Design, KeyFeatures, NameWe
 from bidscore_training.campaigns.logistic import Line, Problem, cross_validate, fit_line, own_weights
 from bidscore_training.campaigns.predict import PlacedHead, finish
 from bidscore_training.campaigns.validation import HeldOut, confirmed_slope, measure, shrinkage, verdict_of
+from bidscore_training.seeds.prior import Prior
 
 _MAX_NEGATIVES_PER_POSITIVE = 60
 # What is assumed of guesses from spelling, until domains that were really unseen say otherwise.
@@ -23,15 +24,19 @@ _GUESS_SHIFT_ERROR = 0.5
 
 
 class Fit(NamedTuple):
-    """A head, and the held-out scores that validated it."""
+    """A head, and the held-out scores that validated it. `factor` is how much of the fit the head keeps."""
 
     head: Head
     held_out: HeldOut
+    factor: float
 
 
-def fit_audience(counts: Counts, key_features: KeyFeatures, kind: HeadKind = "full") -> Fit:
-    """Fit the inventory, then context on what that leaves, and let held-out examples give the verdict."""
-    inventory = _InventoryFit(counts, key_features, kind)
+def fit_audience(counts: Counts, key_features: KeyFeatures, kind: HeadKind = "full", prior: Prior | None = None) -> Fit:
+    """Fit the inventory, then context on what that leaves, and let held-out examples give the verdict.
+
+    The penalties pull the weights towards `prior`, or else towards 0.
+    """
+    inventory = _InventoryFit(counts, key_features, kind, prior)
     correction = inventory.scaled.correction
     independence = counts.independent_positives / counts.positives.sum()
     held_out = inventory.held_out(inventory.validated.held_out)
@@ -67,13 +72,13 @@ def fit_audience(counts: Counts, key_features: KeyFeatures, kind: HeadKind = "fu
     head = (
         flat_head(counts.base_rate, validation) if verdict == "no_signal" else inventory.head(factor, terms, validation)
     )
-    return Fit(finish(PlacedHead(head, inventory.numbers, key_features), counts), held_out)
+    return Fit(finish(PlacedHead(head, inventory.numbers, key_features), counts), held_out, factor)
 
 
 class _InventoryFit:
     """The cross-validated fit on the inventory alone. Its logits are on the scale of the scaled classes."""
 
-    def __init__(self, counts: Counts, key_features: KeyFeatures, kind: HeadKind) -> None:
+    def __init__(self, counts: Counts, key_features: KeyFeatures, kind: HeadKind, prior: Prior | None) -> None:
         self._counts = counts
         self._key_features = key_features
         self._kind = kind
@@ -85,7 +90,9 @@ class _InventoryFit:
         self.base = math.log(self._positive.sum() / self._negative.sum())
         no_features = Design(np.zeros((len(self.numbers), 0), np.float32))
         self._design = no_features if kind == "one-hot" else key_features.design(self.numbers)
-        self._problem = Problem(self._design.matrix)
+        self._prior_names = prior.names if prior else NameWeights()
+        self._prior_own = prior.own_of(self.numbers) if prior else 0.0
+        self._problem = Problem(self._design.matrix, prior.logits(self.numbers) if prior else 0.0)
         self.validated = cross_validate(self._problem, self._positive, self._negative, own=kind != "embedding")
 
     def held_out(self, logits: Floats) -> HeldOut:
@@ -97,7 +104,7 @@ class _InventoryFit:
     def head(self, factor: float, terms: list[TermWeights], validation: Validation) -> Head:
         """The head, with the inventory's part of the logit multiplied by `factor`."""
         intercept, fitted = self._problem.intercept_and_weights(self.validated.fit)
-        names = self._design.weights(fitted)
+        names = self._design.weights(fitted).plus_dense(self._prior_names)
         guesses = self._key_features.source.encoder.names and self._kind != "one-hot"
         guess = self._calibrated_guess(intercept) if guesses else Guess()
         own = self._own_weights(Head(intercept, Weights(names), validation, guess))
@@ -128,7 +135,8 @@ class _InventoryFit:
     def _own_weights(self, head: Head) -> Floats:
         """Each key's own weight, fitted again on top of the head's calibrated guesses."""
         shared = head.intercept + PlacedHead(head, self.numbers, self._key_features).name_logits(self.numbers)
+        shared += self._prior_own
         positive = self._positive.sum(axis=1, keepdims=True)
         total = positive + self._negative.sum(axis=1, keepdims=True)
         own, _ = own_weights(shared[:, None], self.validated.fit.own, 1 / self.validated.penalties.own, positive, total)
-        return own[:, 0]
+        return own[:, 0] + self._prior_own

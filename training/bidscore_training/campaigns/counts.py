@@ -1,7 +1,7 @@
 """A campaign's examples as counts per distinct input, which hold no ids and are all that fitting needs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from bidscore.answers import SEEDED
 from bidscore.arrays import Array, Floats, Ints
 from bidscore.features.context import CLOCK, HOURS_IN_A_WEEK, Context, hour_of_week
 from bidscore.features.fields import FIELDS, Field
@@ -36,6 +37,7 @@ class Counts:
         grouping: What is kept together in a group, and so left out together in validation.
         people: How many visitors converted in all, where that is known.
         goal: What an impression campaign predicts. An audience campaign has none.
+        is_traffic: Whether there are no examples, and the weights are a seeded campaign's traffic at its assumed rate.
     """
 
     campaign: str
@@ -48,10 +50,11 @@ class Counts:
     window: str | None = None
     people: int | None = None
     goal: Goal | None = None
+    is_traffic: bool = False
 
     @property
     def kind(self) -> str:
-        return "impression" if self.goal else "audience"
+        return SEEDED if self.is_traffic else "impression" if self.goal else "audience"
 
     @cached_property
     def positives(self) -> Floats:
@@ -77,6 +80,11 @@ class Counts:
     def independent_positives(self) -> float:
         """Converting people where they are known, and otherwise positive examples."""
         return float(self.converters.sum() if self.people is None else self.people)
+
+    def with_keys(self, more: Iterable[str]) -> "Counts":
+        """The same counts, listing also these keys, so that a head can have weights for them."""
+        keys = list(dict.fromkeys([*self.keys, *more]))
+        return replace(self, keys=keys, converters=np.pad(self.converters, (0, len(keys) - len(self.keys))))
 
     def contexts(self, cells: Array) -> list[Context]:
         """The context of each of these cells, as a request would give it."""

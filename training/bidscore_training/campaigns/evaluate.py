@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 from scipy.special import xlog1py, xlogy
 
-from bidscore.answers import CampaignSummary
+from bidscore.answers import SEEDED, CampaignSummary
 from bidscore.arrays import Floats
 from bidscore.console import note
 from bidscore.errors import BidscoreError
@@ -81,13 +81,18 @@ def score_cells(model: BidModel, counts: Counts) -> Floats:
 def evaluate(store: Store, model: Model, examples: Iterable[Counts]) -> Evaluation:
     """Measure each campaign, and warn of whatever makes the figures mislead."""
     campaigns = {each.summary.name: each for each in model.manifest.campaigns()}
-    results, unknown, mismatched = [], [], []
+    results = []
+    unknown = []
+    seeded = []
+    mismatched = []
     for counts in examples:
         campaign = campaigns.get(counts.campaign)
         if campaign is None:
             unknown.append(counts.campaign)
         elif len(counts.cells):
-            if campaign.summary.goal != counts.goal:
+            if campaign.summary.kind == SEEDED:
+                seeded.append(counts.campaign)
+            elif campaign.summary.goal != counts.goal:
                 mismatched.append(counts.campaign)
             scores = score_cells(model.bids, counts)
             results.append(_result(counts, scores, campaign.summary, was_trained_on(store, campaign, counts)))
@@ -95,6 +100,8 @@ def evaluate(store: Store, model: Model, examples: Iterable[Counts]) -> Evaluati
         raise BidscoreError(f"the model has none of the examples' campaigns ({_some(unknown)})")
     if unknown:
         note(f"Not in the model: {', '.join(unknown)}")
+    if seeded:
+        note(f"Warning: {_some(seeded)} are seeded, and their rates are assumed, so only ranks compare.")
     if mismatched:
         note(f"Warning: {_some(mismatched)} predict another outcome than these files hold, so only ranks compare.")
     if overlapping := [each.campaign for each in results if each.trained_on]:
@@ -128,9 +135,12 @@ def was_trained_on(store: Store, campaign: Campaign, counts: Counts) -> bool:
             # The last day may be shared, with training ending where these examples begin.
             is_earlier &= (cells["day"] < campaign.last_day) | (counts.data_through <= campaign.summary.data_through)
         return bool(np.average(is_earlier, weights=cells["positives"] + cells["negatives"]) > _MAX_EARLIER_SHARE)
-    if not (store.examples / campaign.examples).exists() or not counts.positives.any():
+    outcomes = campaign.outcomes()
+    if not (outcomes and (store.examples / outcomes).exists() and counts.positives.any()):
         return False
-    trained = Archive(store).counts(campaign.examples, counts.campaign)
+    trained = Archive(store).counts(outcomes, counts.campaign)
+    if not trained.positives.any():
+        return False
     return max(_contained_share(counts, trained), _contained_share(trained, counts)) >= _MIN_CONTAINED_SHARE
 
 

@@ -129,7 +129,7 @@ def _add_outputs(graph: GraphBuilder, campaigns: Sequence[Exported], logits: str
     intercepts = np.array([each.placed.head.intercept for each in campaigns])
     # A score with nothing behind it is exactly the base rate: its odds count for nothing, and its floor is 1.
     is_flat = np.tile([each.placed.head.is_flat for each in campaigns], (len(Knowledge), 1))
-    is_flat[Knowledge.NOTHING] |= [each.kind == "audience" for each in campaigns]
+    is_flat[Knowledge.NOTHING] |= [each.kind != "impression" for each in campaigns]
     scales = graph.table("odds_scales", np.where(is_flat, 0, rates * np.exp(-intercepts)).astype(np.float32))
     floors = graph.table("odds_floors", np.where(is_flat, 1, rates).astype(np.float32))
     scaled = graph.op("Mul", graph.op("Exp", graph.op("Neg", logits)), graph.op("Gather", scales, knowledge))

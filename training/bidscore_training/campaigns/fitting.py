@@ -1,47 +1,36 @@
-"""Fits campaigns from their stored counts, or restores them from their stored fits, on one set of key features."""
+"""Fits campaigns from their stored counts and seeds, or restores their stored fits, on one set of key features."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
+from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from bidscore.answers import CampaignSummary
-from bidscore.features.context import CLOCK, HOUR, LOCAL_HOUR
+from bidscore.answers import SEEDED, CampaignSummary
+from bidscore.features.context import HOUR, LOCAL_HOUR
 from bidscore.features.fields import FIELDS
 from bidscore.features.terms import fields_of
-from bidscore.scoring.model import Model
-from bidscore.store.manifest import Campaign, Manifest
-from bidscore.store.versions import Store
+from bidscore.store.manifest import Campaign
 from bidscore_training import times
 from bidscore_training.campaigns.archive import Archive
 from bidscore_training.campaigns.audience import Fit, fit_audience
 from bidscore_training.campaigns.counts import NO_DAY, Counts
-from bidscore_training.campaigns.head import HeadKind
-from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
+from bidscore_training.campaigns.head import Head
+from bidscore_training.campaigns.jobs import Job, StoredVersion
+from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.campaigns.pool_fit import fit_pool
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared
-from bidscore_training.campaigns.validation import verdict_text
+from bidscore_training.campaigns.validation import skip_reason, verdict_text
 from bidscore_training.progress import progress
+from bidscore_training.seeds import fit as seeded
+from bidscore_training.seeds.prior import Prior, PriorMaker
+from bidscore_training.seeds.records import Traffic
 
 # Gives the reason to hold a campaign back, if there is one. It is asked before the fit, and again with it.
 Judge = Callable[[Counts, Fit | None], str | None]
-
-
-class Job(NamedTuple):
-    """A campaign's stored counts. Impression campaigns with the same `pool` are fitted together."""
-
-    name: str
-    examples: str
-    head: HeadKind
-    pool: tuple[str, ...] | None
-
-    @classmethod
-    def of(cls, counts: Counts, examples: str, head: str) -> "Job":
-        pool = (counts.goal, *sorted(counts.values.keys() - CLOCK)) if counts.goal else None
-        return cls(counts.campaign, examples, cast(HeadKind, head), pool)
 
 
 class Fitted(NamedTuple):
@@ -63,34 +52,6 @@ class Fits:
             self.fitted[name] = outcome
 
 
-class StoredVersion:
-    """What some of a version's campaigns were fitted from. `keys` are those of their counts and shared weights."""
-
-    def __init__(self, store: Store, manifest: Manifest, campaigns: Sequence[Campaign]) -> None:
-        self._store = store
-        self.manifest = manifest
-        self.campaigns = campaigns
-        self.archive = Archive(store)
-        self.jobs: dict[str, Job] = {}
-        self.keys: dict[str, None] = {}
-        for campaign in campaigns:
-            counts = self.archive.counts(campaign.examples, campaign.summary.name)
-            self.jobs[counts.campaign] = Job.of(counts, campaign.examples, campaign.head)
-            self.keys |= dict.fromkeys(counts.keys)
-        self.shared = {name: self.archive.shared(name) for name in {each.shared for each in campaigns} if name}
-        for shared in filter(None, self.shared.values()):
-            self.keys |= dict.fromkeys(shared.keys)
-
-    def source(self) -> FeatureSource:
-        """The embedding that the version serves, wherever the checkpoint has moved since."""
-        bids = self.manifest.bids
-        assert bids
-        if bids.embedding is None:
-            return FeatureSource.without_embedding(names=bids.names)
-        served = Model(self._store, Manifest(bids=bids), engine="onnxruntime").bids
-        return FeatureSource(served.encoder, bids.embedding, served.vectors)
-
-
 class Fitter:
     """With `keeps_fits` off, nothing is written to the store."""
 
@@ -101,6 +62,7 @@ class Fitter:
         self.key_features = key_features
         self._threads = threads
         self._keeps_fits = keeps_fits
+        self._prior_makers: dict[str, PriorMaker] = {}  # by the file of their traffic
 
     def restore(self, version: StoredVersion, *, revalidate: bool) -> dict[str, Fitted]:
         """The version's campaigns. One whose fit is lost is fitted again; with `revalidate`, so is one of format 1."""
@@ -119,24 +81,25 @@ class Fitter:
     def fit(self, jobs: Sequence[Job], others: Iterable[Job] = (), judge: Judge = lambda *_: None) -> Fits:
         """Fit `jobs`. Any of `others` in the same pool lend their counts to its shared weights."""
         fits = Fits()
-        audience = [job for job in jobs if job.pool is None]
+        alone = [job for job in jobs if job.pool is None]
         others = list(others)
 
         def fit_one(job: Job) -> Fitted | str:
-            counts = self._archive.counts(job.examples, job.name)
+            counts = self._counts(job) if job.examples else None
+            if counts is None or (job.seeding and skip_reason(counts)):
+                return self._keep_seeded(job, counts, self._fit_seeded(job, counts))
             if reason := judge(counts, None):
                 return reason
-            fit = fit_audience(counts, self.key_features, job.head)
-            return judge(counts, fit) or self._keep(job, counts, fit)
+            prior = self._confirmed_prior(job, counts)
+            fit = fit_audience(counts, self.key_features, job.head, prior)
+            return judge(counts, fit) or self._keep(job, counts, fit, prior)
 
         with threadpool_limits(1), ThreadPoolExecutor(self._threads) as threads:
-            if audience:
-                with progress("Campaigns", len(audience)) as advance:
-                    for done, (job, outcome) in enumerate(
-                        zip(audience, threads.map(fit_one, audience), strict=True), 1
-                    ):
+            if alone:
+                with progress("Campaigns", len(alone), shown=len(alone) > 1) as advance:
+                    for done, (job, outcome) in enumerate(zip(alone, threads.map(fit_one, alone), strict=True), 1):
                         fits.add(job.name, outcome)
-                        advance(f"{done} of {len(audience)}")
+                        advance(f"{done} of {len(alone)}")
             for pool in sorted({job.pool for job in jobs if job.pool}):
                 members, lenders = ([job for job in each if job.pool == pool] for each in (jobs, others))
                 self._fit_pool(members, lenders, judge, fits, threads)
@@ -146,14 +109,17 @@ class Fitter:
         self, jobs: Sequence[Job], lenders: Sequence[Job], judge: Judge, fits: Fits, threads: ThreadPoolExecutor
     ) -> None:
         every = [*jobs, *lenders]
-        counts = dict(
-            zip(every, threads.map(lambda job: self._archive.counts(job.examples, job.name), every), strict=True)
-        )
+        counts = dict(zip(every, threads.map(self._counts, every), strict=True))
+        priors = {job: self._confirmed_prior(job, counts[job]) for job in every}
         fits.held |= {job.name: reason for job in jobs if (reason := judge(counts[job], None))}
         while sound := [job for job in jobs if job.name not in fits.held]:
-            shared, pool_fits = fit_pool([counts[job] for job in (*sound, *lenders)], self.key_features, self._threads)
-            own = [(job, counts[job], fit) for job, fit in zip(sound, pool_fits, strict=False)]
-            held = {job.name: reason for job, each, fit in own if (reason := judge(each, fit))}
+            members = [*sound, *lenders]
+            by_position = {index: prior for index, job in enumerate(members) if (prior := priors[job])}
+            shared, pool_fits = fit_pool(
+                [counts[job] for job in members], self.key_features, self._threads, by_position
+            )
+            own = [(job, counts[job], fit, priors[job]) for job, fit in zip(sound, pool_fits, strict=False)]
+            held = {job.name: reason for job, each, fit, _ in own if (reason := judge(each, fit))}
             if not held:
                 break
             # A broken feed must not reach the others through the shared weights, so they are fitted again.
@@ -164,10 +130,58 @@ class Fitter:
         for fitted in threads.map(partial(self._keep, shared=shared, shared_file=shared_file), *zip(*own, strict=True)):
             fits.add(fitted.campaign.summary.name, fitted)
 
+    def _counts(self, job: Job) -> Counts:
+        assert job.examples
+        return self._archive.counts(job.examples, job.name)
+
+    def _prior(self, job: Job) -> tuple[Prior, Traffic]:
+        assert job.seeding
+        file = job.seeding.traffic
+        if file not in self._prior_makers:
+            self._prior_makers[file] = PriorMaker(self.key_features, self._archive.traffic(file, job.name))
+        maker = self._prior_makers[file]
+        return maker.prior(self._archive.seeds(job.seeding.seeds, job.name)), maker.traffic
+
+    def _confirmed_prior(self, job: Job, counts: Counts) -> Prior | None:
+        """As much of the campaign's prior as its outcomes bear out. The paper's head and its baseline take none."""
+        if not job.seeding or job.head != "full":
+            return None
+        prior, _ = self._prior(job)
+        return prior.times(prior.strength(counts).slope)
+
+    def _fit_seeded(self, job: Job, outcomes: Counts | None) -> seeded.SeededFit:
+        return seeded.fit_seeded(job.name, *self._prior(job), outcomes)
+
+    def _keep_seeded(self, job: Job, outcomes: Counts | None, fit: seeded.SeededFit) -> Fitted:
+        summary = CampaignSummary(
+            name=job.name,
+            base_rate=fit.table.base_rate,
+            positives=round(outcomes.positives.sum()) if outcomes else 0,
+            auc=None,
+            trained_at=times.now(),
+            data_through=outcomes.data_through if outcomes else None,
+            window=None,
+            kind=SEEDED,
+            verdict="unproven",
+            verdict_text=seeded.verdict_text(outcomes),
+        )
+        return self._stored(job, Campaign(summary, job.head, "", metrics={}), fit.table, fit.head)
+
     def _keep(
-        self, job: Job, counts: Counts, fit: Fit, shared: PlacedShared | None = None, shared_file: str | None = None
+        self,
+        job: Job,
+        counts: Counts,
+        fit: Fit,
+        prior: Prior | None,
+        shared: PlacedShared | None = None,
+        shared_file: str | None = None,
     ) -> Fitted:
         head = fit.head
+        if prior and head.is_flat and not job.is_priced_per_impression:
+            # Outcomes that cannot yet show a signal are no reason to drop seeds that they agree with.
+            still_seeded = self._fit_seeded(job, counts)
+            if still_seeded.is_borne_out:
+                return self._keep_seeded(job, counts, still_seeded)
         assert head.validation
         if head.is_flat:
             shared, shared_file = None, None
@@ -192,11 +206,23 @@ class Fitter:
         campaign = Campaign(
             summary,
             job.head,
-            job.examples,
+            job.examples or "",
             metrics={"auc": figures.auc.value, "lift_at_1": figures.lift.value, **head.validation.penalties},
             context=[name for name in (*(each.name for each in FIELDS), HOUR) if name in used],
-            fit=self._archive.add_fit(head) if self._keeps_fits else None,
             shared=shared_file,
             last_day=None if last_day == NO_DAY else last_day,
         )
-        return Fitted(campaign, PlacedHead(head, self.key_features.numbers(counts.keys), self.key_features, shared))
+        if prior and not head.is_flat:
+            counts, head = seeded.with_other_keys(counts, head, prior.times(fit.factor))
+        return self._stored(job, campaign, counts, head, shared)
+
+    def _stored(
+        self, job: Job, campaign: Campaign, table: Counts, head: Head, shared: PlacedShared | None = None
+    ) -> Fitted:
+        """Name the campaign's files. The head's weights run beside the keys of `table`."""
+        if self._keeps_fits:
+            campaign = replace(campaign, fit=self._archive.add_fit(head))
+        if self._keeps_fits and job.seeding:
+            seeding = replace(job.seeding, outcomes=job.examples)
+            campaign = replace(campaign, examples=self._archive.add_counts(table), seeding=seeding)
+        return Fitted(campaign, PlacedHead(head, self.key_features.numbers(table.keys), self.key_features, shared))

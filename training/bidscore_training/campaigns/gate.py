@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bidscore.answers import CampaignSummary
+from bidscore.answers import SEEDED, CampaignSummary
 from bidscore_training.campaigns.audience import Fit
 from bidscore_training.campaigns.counts import NO_DAY, Counts
 from bidscore_training.campaigns.fitting import Fitted
@@ -24,6 +24,8 @@ _MIN_MISSING_POSITIVES = 20
 
 def examples_objection(counts: Counts, earlier: CampaignSummary | None) -> str | None:
     """What shows without fitting. A first publication has no `earlier`, and is judged on its own days."""
+    if earlier and earlier.kind == SEEDED:
+        earlier = None  # its rate was assumed, and it takes either kind
     if earlier and (earlier.kind, earlier.goal) != (counts.kind, counts.goal):
         return f"it would go from {_meaning(earlier.goal)} to {_meaning(counts.goal)}"
     if earlier and (reason := volume_or_rate_change(earlier, counts.base_rate, round(counts.positives.sum()))):

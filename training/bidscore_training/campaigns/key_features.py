@@ -1,7 +1,7 @@
 """What can be said of an inventory key without examples: its embedding, or else the grams of its spelling."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -48,6 +48,12 @@ class NameWeights:
 
     def times(self, factor: float) -> "NameWeights":
         return NameWeights(self.dense * np.float32(factor), self.grams, self.gram_weights * np.float32(factor))
+
+    def plus_dense(self, other: "NameWeights") -> "NameWeights":
+        """These weights, with the other's on the embedding added."""
+        if not len(other.dense):
+            return self
+        return replace(self, dense=self.dense + other.dense if len(self.dense) else other.dense)
 
 
 class Design(NamedTuple):

@@ -14,7 +14,9 @@ MIN_IMPRESSIONS = 20
 
 def nameable(counts: Counts) -> Flags:
     """For each key, whether several people stand behind it. Blank inventory has no name."""
-    if counts.goal:
+    if counts.is_traffic:
+        is_common = counts.negative_weight > 0  # such a table is made of keys that may be named
+    elif counts.goal:
         is_common = counts.positive_weight + counts.negative_weight >= MIN_IMPRESSIONS
     elif counts.grouping == "people":
         # No person is in two groups, so a key has at least as many visitors as groups.

@@ -1,6 +1,6 @@
 """Impression campaigns that are fitted together, as one table of cells with each term's levels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,7 @@ from bidscore_training.campaigns.effects import Factor
 from bidscore_training.campaigns.head import TermWeights
 from bidscore_training.campaigns.key_features import Design, KeyFeatures
 from bidscore_training.numbering import number_distinct
+from bidscore_training.seeds.prior import Prior
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,9 +59,11 @@ class Pairs:
 
 
 class Pool:
-    """The members have one goal, and their logs have the same fields."""
+    """The members have one goal, and their logs have the same fields. `priors` are by the member's position."""
 
-    def __init__(self, members: Sequence[Counts], key_features: KeyFeatures, threads: int = 1) -> None:
+    def __init__(
+        self, members: Sequence[Counts], key_features: KeyFeatures, threads: int, priors: Mapping[int, Prior]
+    ) -> None:
         self.threads = threads
         self.members = members
         self.key_features = key_features
@@ -83,6 +86,13 @@ class Pool:
         self.numbers, listing_key = np.unique(np.concatenate(self.member_numbers), return_inverse=True)
         self.listing_key = listing_key.astype(np.int32)  # a position in `numbers`
         self.fields = [field for field in FIELDS if field.name in members[0].values]
+        self.priors = priors
+        # What the priors add for each listing: through the embedding, and as the key's own.
+        self.prior_names = np.zeros(len(self.listing_key))
+        self.prior_own = np.zeros(len(self.listing_key))
+        for index, prior in priors.items():
+            self.prior_names[self.listings_of(index)] = prior.name_logits(self.member_numbers[index])
+            self.prior_own[self.listings_of(index)] = prior.own_of(self.member_numbers[index])
         self._pairs: dict[Term, Pairs] = {}
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -1,7 +1,7 @@
 """Fits impression campaigns together, and keeps only as much of each as later days bear out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeigh
 from bidscore_training.campaigns.pool_names import Tallies
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared, finish
 from bidscore_training.campaigns.validation import Figures, HeldOut, confirmed_slope, measure, shrinkage, verdict_of
+from bidscore_training.seeds.prior import Prior
 
 _QUARTERS = 4
 _LATER_SHARES = (0.1, 0.6)  # of each class, which the later days must hold to validate on
@@ -51,9 +52,11 @@ class _Round:
         return Tallies(pool.positive * self.positive, pool.negative * self.negative)
 
 
-def fit_pool(members: Sequence[Counts], key_features: KeyFeatures, threads: int = 1) -> PoolFit:
-    """The members have one goal, and their logs have the same fields."""
-    pool = Pool(members, key_features, threads)
+def fit_pool(
+    members: Sequence[Counts], key_features: KeyFeatures, threads: int = 1, priors: Mapping[int, Prior] | None = None
+) -> PoolFit:
+    """The members have one goal, and their logs have the same fields. `priors` are by the member's position."""
+    pool = Pool(members, key_features, threads, priors or {})
     later = [_later_days(counts.cells) for counts in members]
     rounds = _rounds(pool, later)
     choices, first = _choose(pool, rounds[0])
@@ -75,7 +78,7 @@ def fit_pool(members: Sequence[Counts], key_features: KeyFeatures, threads: int 
         else:
             head = weights.head(index, shrinkage(borrowed), validation)
             placed = PlacedHead(head, pool.member_numbers[index], key_features, shared)
-        return Fit(finish(placed, counts), held_out[index])
+        return Fit(finish(placed, counts), held_out[index], 0.0 if verdict == "no_signal" else shrinkage(borrowed))
 
     return PoolFit(shared, pool.each(fit_of, range(len(members))))
 

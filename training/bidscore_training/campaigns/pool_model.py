@@ -73,6 +73,7 @@ class PoolModel:
         centre = centres[pool.listing_campaign]
         guesses = centre + choices.guess_slope * (names.logits - centre)
         offset = np.where(pool.key_features.guessed[pool.numbers][pool.listing_key], guesses, names.logits)
+        offset += pool.prior_own
         alone = _fit_alone(pool, tallies, offset) if offset.any() else without_names
         empty = Effects(pool.campaign, positive, negative, offset[pool.listing])
         if start and pool.field_levels:
@@ -133,6 +134,8 @@ class PoolWeights:
         if self._alone.own is not None and self._inventory.own is not None:
             listings = pool.listings_of(index)
             by_key = self._by_key(self._alone.own[listings] * factor, self._inventory.own[listings] * factor)
+        if index in pool.priors:
+            by_key[ALWAYS] = by_key[ALWAYS] + factor * pool.prior_own[pool.listings_of(index)]
         slope = model.choices.guess_slope
         guess = Guess(factor * (1 - slope) * float(model.name_centres[index]), slope)
         weights = Weights.of(model.names.own[index].times(factor), by_key, terms)

@@ -98,9 +98,12 @@ class PoolNames:
     def fit(self, penalties: NamePenalties) -> NameFit:
         pool = self._pool
         shared = self._all_keys().weights(penalties.shared) if penalties.shared else NameWeights()
-        logits = self._key_features.logits(shared, pool.numbers)[pool.listing_key]
+        logits = self._key_features.logits(shared, pool.numbers)[pool.listing_key] + pool.prior_names
+        of_priors = [
+            pool.priors[index].names if index in pool.priors else NameWeights() for index in range(len(pool.members))
+        ]
         if not penalties.own:
-            return NameFit(shared, [NameWeights()] * len(pool.members), logits)
+            return NameFit(shared, of_priors, logits)
 
         def fit_own(index: int) -> tuple[NameWeights, Floats]:
             weights = (
@@ -108,7 +111,7 @@ class PoolNames:
                 if penalties.own and index in large
                 else NameWeights()
             )
-            return weights, self._key_features.logits(weights, pool.member_numbers[index])
+            return weights.plus_dense(of_priors[index]), self._key_features.logits(weights, pool.member_numbers[index])
 
         large = set(self._large)
         own, own_logits = zip(*pool.each(fit_own, range(len(pool.members))), strict=True)
@@ -116,11 +119,16 @@ class PoolNames:
 
     def _all_keys(self) -> _Keys:
         """Every campaign's classes are scaled to one ratio, so their tallies can be added up."""
-        return _Keys(self._pool.design, self._pooled(self._training), 0.0, self._variance)
+        pool = self._pool
+        traffic = self._training.negative + 1e-9
+        priors = np.bincount(pool.listing_key, (pool.prior_names + pool.prior_own) * traffic)
+        offset = priors / np.bincount(pool.listing_key, traffic)
+        return _Keys(pool.design, self._pooled(self._training), offset, self._variance)
 
     def _own_keys(self, index: int, offsets: Floats) -> _Keys:
         design = self._key_features.design(self._pool.member_numbers[index])
-        return _Keys(design, self._of(index, self._training), offsets[self._pool.listings_of(index)], self._variance)
+        own = self._pool.listings_of(index)
+        return _Keys(design, self._of(index, self._training), offsets[own] + self._pool.prior_own[own], self._variance)
 
     def _pooled(self, tallies: Tallies) -> Tallies:
         return Tallies(*(np.bincount(self._pool.listing_key, each) for each in tallies))

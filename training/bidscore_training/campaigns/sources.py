@@ -37,7 +37,7 @@ class Sources:
         if not any(required <= given <= required | optional for required, optional in kinds):
             raise BidscoreError(
                 "give either --examples [--negative-rate], or --impressions [--goal], "
-                "or --visits and --conversions [--window] [--exclude]"
+                "or --visits and --conversions [--window] [--exclude]; `train campaigns` also takes --seeds"
             )
 
     def read(self, space: Workspace) -> Iterator[Counts]:

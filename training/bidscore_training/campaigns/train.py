@@ -1,8 +1,7 @@
-"""From campaigns' examples to a published version."""
+"""From campaigns' examples and seeds to a published version."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
@@ -12,25 +11,28 @@ from msgspec.structs import replace
 from bidscore.answers import CampaignSummary
 from bidscore.console import note
 from bidscore.errors import BidscoreError
+from bidscore.scoring.prices import pricings
 from bidscore.store.formats import Format
-from bidscore.store.manifest import Bids, Manifest
+from bidscore.store.manifest import Bids, Campaign, Manifest
 from bidscore.store.versions import Store
 from bidscore_training.campaigns import gate
-from bidscore_training.campaigns.archive import Archive
 from bidscore_training.campaigns.audience import Fit
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.fitting import Fits, Fitted, Fitter, Job, StoredVersion
+from bidscore_training.campaigns.fitting import Fits, Fitted, Fitter
 from bidscore_training.campaigns.head import HeadKind
+from bidscore_training.campaigns.jobs import Job, StoredVersion, seeding_keys, stored_job
 from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.campaigns.publish import export_bids
-from bidscore_training.campaigns.validation import skip_reason
+from bidscore_training.campaigns.todays import Todays, archive_todays
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.embeddings.export import write_embedding
 from bidscore_training.gate import held_back
+from bidscore_training.seeds.given import SeedRequest
+from bidscore_training.seeds.matching import browsing_traffic
+from bidscore_training.seeds.results import SeedsResult, seeds_result
 
 T = TypeVar("T")
 _MAX_NAMED = 10
-_WRITERS = 4
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,7 @@ class Outcome:
     held: dict[str, str]
     context: dict[str, list[str]]
     returned: list[str]
-
-
-@dataclass
-class _NewExamples:
-    """The campaigns in today's files. `keys` has every key of their counts."""
-
-    jobs: dict[str, Job] = field(default_factory=dict)
-    keys: dict[str, None] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
+    seeds: dict[str, SeedsResult]
 
 
 class _Built(NamedTuple):
@@ -76,11 +70,13 @@ class _CampaignsMovedError(Exception):
     """Another version's campaigns were published meanwhile, as by a rollback."""
 
 
-def train_campaigns(store: Store, examples: Iterable[Counts], options: Options) -> Outcome:
+def train_campaigns(
+    store: Store, examples: Iterable[Counts], options: Options, seeds: SeedRequest | None = None
+) -> Outcome:
     """Fit today's campaigns, and refit the others too if the embeddings have moved since they were fitted."""
     examples = _started(examples)
     with store.writing(), store.lock("campaigns"):
-        new = _store_examples(Archive(store), examples, options.head)
+        new = archive_todays(store, examples, seeds or SeedRequest(), options.head, options.threads)
         return _until_undisturbed(store, partial(_train_on, store, new, options))
 
 
@@ -109,29 +105,6 @@ def _started(examples: Iterable[Counts]) -> Iterable[Counts]:
     return chain(list(islice(rest, 1)), rest)
 
 
-def _store_examples(archive: Archive, examples: Iterable[Counts], head: HeadKind) -> _NewExamples:
-    new = _NewExamples()
-    names: list[Future[str]] = []
-    with ThreadPoolExecutor(_WRITERS) as writers:
-        for counts in examples:
-            if reason := skip_reason(counts):
-                new.skipped[counts.campaign] = reason
-                continue
-            new.jobs[counts.campaign] = Job.of(counts, "", head)
-            new.keys |= dict.fromkeys(counts.keys)
-            # Files are written while the next campaigns are counted, and only a few wait in memory.
-            names.append(writers.submit(archive.add_counts, counts))
-            wait(names[: -2 * _WRITERS][-1:])
-    new.jobs = {
-        job.name: job._replace(examples=name.result()) for job, name in zip(new.jobs.values(), names, strict=True)
-    }
-    if not new.jobs:
-        raise BidscoreError(f"no campaign has enough data ({_causes(new.skipped)})")
-    for name, reason in new.skipped.items():
-        note(f"Skipped {name}: {reason}.")
-    return new
-
-
 def _until_undisturbed(store: Store, change: Callable[[Manifest], T]) -> T:
     """Apply a change to the current version, and start again if its campaigns are replaced meanwhile."""
     while True:
@@ -153,7 +126,13 @@ def _commit(store: Store, base: Manifest, bids: Bids | None, *, removed: list[st
     return store.commit(change, publish=publish)
 
 
-def _train_on(store: Store, new: _NewExamples, options: Options, base: Manifest) -> Outcome:
+def _train_on(store: Store, new: Todays, options: Options, base: Manifest) -> Outcome:
+    earlier = {each.summary.name: each for each in base.campaigns()}
+    skipped = new.skipped(earlier)
+    if not (new.seeds or any(new.replaces_examples(name, earlier.get(name)) for name in new.jobs)):
+        raise BidscoreError(f"no campaign has enough data ({_causes(skipped)})")
+    for name, reason in skipped.items():
+        note(f"Skipped {name}: {reason}.")
     bids, held = _Training(store, base, new, options).build()
     manifest = _commit(store, base, bids, removed=base.removed, publish=options.publish) if bids else base
     for name, reason in held.items():
@@ -163,31 +142,52 @@ def _train_on(store: Store, new: _NewExamples, options: Options, base: Manifest)
     returned = sorted(set(base.removed) - set(manifest.removed))
     for name in returned:
         note(f"Warning: {name} had been removed, and is back because it is in these logs.")
+    for name in _newly_without_bids(base, manifest):
+        note(f"Warning: {name} changed its kind, and its rule cannot price the new one: see `bidscore rules set`.")
+    seeds = {name: seeds_result(store, bids, each) for name, each in new.seeds.items() if bids and name not in held}
+    for name, result in seeds.items():
+        for warning in result.warnings:
+            note(f"Warning for {name}: {warning}")
     campaigns = manifest.campaigns()
     return Outcome(
         version=manifest.version,
         published=options.publish and bids is not None,
         changed=bids is not None,
         campaigns=[each.summary for each in campaigns],
-        skipped=new.skipped,
+        skipped=skipped,
         held=held,
         context={each.summary.name: each.context for each in campaigns if each.context},
         returned=returned,
+        seeds=seeds,
     )
+
+
+def _newly_without_bids(before: Manifest, after: Manifest) -> list[str]:
+    def priced(manifest: Manifest) -> set[str]:
+        return {name for name, pricing in pricings(manifest).items() if pricing.price_of_lift(1) is not None}
+
+    return sorted(priced(before) - priced(after))
 
 
 class _Training:
     """One attempt to put the new examples on top of one version."""
 
-    def __init__(self, store: Store, base: Manifest, new: _NewExamples, options: Options) -> None:
+    def __init__(self, store: Store, base: Manifest, new: Todays, options: Options) -> None:
         self._store = store
         self._base = base
-        self._new = new
         self._options = options
-        # With --force, a campaign that is replaced is not even read, so damaged examples can be replaced.
-        needed = [each for each in base.campaigns() if not (options.force and each.summary.name in new.jobs)]
+        earlier = {each.summary.name: each for each in base.campaigns()}
+        replaced = {name for name in new.jobs if new.replaces_examples(name, earlier.get(name))}
+        jobs = {name: job.following(earlier.get(name)) for name, job in new.jobs.items() if name in replaced}
+        # With --force, a campaign that is replaced is not even read, so damaged files can be replaced.
+        needed = [each for name, each in earlier.items() if not (options.force and name in replaced | new.seeds.keys())]
         self._earlier = StoredVersion(store, base, needed)
         self._keys = new.keys | self._earlier.keys
+        for name, seeding in new.seedings.items():
+            job = jobs.get(name) or self._stored_job(name, earlier.get(name))
+            jobs[name] = job._replace(seeding=seeding)
+        self._jobs = jobs
+        self._keys |= seeding_keys(self._earlier.archive, jobs.values())
         self._serving_fitter = self._fitter(self._earlier.source()) if needed else None
         self._serving: dict[str, Fitted] = {}
         if self._serving_fitter:
@@ -198,10 +198,11 @@ class _Training:
         fitter = self._serving_fitter
         held_refits: dict[str, str] = {}
         if fitter is None or fitter.key_features.source.identity != source.identity:
-            moved = self._fitter(source)
-            fits = self._fit_new(moved)
-            kept = [job for name, job in self._earlier.jobs.items() if name not in fits.fitted]
-            refitted = moved.fit(kept, [self._new.jobs[name] for name in fits.fitted]).fitted
+            jobs, earlier = self._on_latest_traffic(self._jobs, self._earlier.jobs)
+            moved = self._fitter(source, seeding_keys(self._earlier.archive, [*jobs.values(), *earlier.values()]))
+            fits = self._fit_new(moved, jobs, earlier)
+            kept = [job for name, job in earlier.items() if name not in fits.fitted]
+            refitted = moved.fit(kept, [jobs[name] for name in fits.fitted]).fitted
             # Turning spelling on or off is the user's own choice, whatever it costs.
             names_kept = fitter and fitter.key_features.source.encoder.names == source.encoder.names
             if names_kept and not self._options.force:
@@ -210,8 +211,16 @@ class _Training:
                 return self._export(refitted | fits.fitted, moved, fits.held)
             note("Warning: the new embeddings do worse, so every campaign stays on those that serve now.")
         assert fitter
-        fits = self._fit_new(fitter)
+        fits = self._fit_new(fitter, self._jobs, self._earlier.jobs)
         return self._export(self._serving | fits.fitted, fitter, held_refits | fits.held)
+
+    def _stored_job(self, name: str, campaign: Campaign | None) -> Job:
+        """The job of a campaign that has new seeds and no new examples."""
+        if campaign is None:
+            return Job(name, None, self._options.head)
+        job, keys = stored_job(self._earlier.archive, campaign)
+        self._keys |= dict.fromkeys(keys)
+        return job
 
     def _latest_source(self) -> FeatureSource:
         """The checkpoint's embedding if there is one, else the one that serves, else none."""
@@ -228,14 +237,27 @@ class _Training:
             raise BidscoreError("--head embedding needs embeddings: run `bidscore train embeddings` first")
         return FeatureSource.without_embedding(names=names)
 
-    def _fitter(self, source: FeatureSource) -> Fitter:
-        return Fitter(self._earlier.archive, KeyFeatures(source, self._keys), self._options.threads)
+    def _on_latest_traffic(self, *groups: dict[str, Job]) -> Sequence[dict[str, Job]]:
+        """The same jobs, with any seeds scaled on the visits that the checkpoint has now."""
+        has_seeds = any(job.seeding for jobs in groups for job in jobs.values())
+        traffic = browsing_traffic(self._store) if has_seeds else None
+        if traffic is None:
+            return groups
+        file = self._earlier.archive.add_traffic(traffic)
 
-    def _fit_new(self, fitter: Fitter) -> Fits:
-        absent = [job for name, job in self._earlier.jobs.items() if name not in self._new.jobs]
+        def moved(job: Job) -> Job:
+            return job._replace(seeding=replace(job.seeding, traffic=file)) if job.seeding else job
+
+        return [{name: moved(job) for name, job in jobs.items()} for jobs in groups]
+
+    def _fitter(self, source: FeatureSource, more_keys: Iterable[str] = ()) -> Fitter:
+        return Fitter(self._earlier.archive, KeyFeatures(source, [*self._keys, *more_keys]), self._options.threads)
+
+    def _fit_new(self, fitter: Fitter, jobs: dict[str, Job], earlier: dict[str, Job]) -> Fits:
+        absent = [job for name, job in earlier.items() if name not in jobs]
         if self._options.force:
-            return fitter.fit(list(self._new.jobs.values()), absent)
-        return fitter.fit(list(self._new.jobs.values()), absent, self._objection)
+            return fitter.fit(list(jobs.values()), absent)
+        return fitter.fit(list(jobs.values()), absent, self._objection)
 
     def _objection(self, counts: Counts, fit: Fit | None) -> str | None:
         serving = self._serving.get(counts.campaign)

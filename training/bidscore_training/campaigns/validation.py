@@ -86,7 +86,7 @@ class Figures:
         return (self.auc.low > 0.5 and self.gain.value > 0) or self.gain.low > 1e-6
 
 
-_NOTHING = Figures(Estimate(0.5, 0, 1), Estimate(1, 0, 1 / _TOP), Estimate(0, 0, 0), [1.0] * len(SHARES), [], 0)
+NO_FIGURES = Figures(Estimate(0.5, 0, 1), Estimate(1, 0, 1 / _TOP), Estimate(0, 0, 0), [1.0] * len(SHARES), [], 0)
 
 
 def skip_reason(counts: Counts) -> str | None:
@@ -106,7 +106,7 @@ def measure(held_out: HeldOut, independence: float = 1.0) -> Figures:
     held_out = held_out.with_both_classes()
     cells = held_out.cells
     if not len(cells):
-        return _NOTHING
+        return NO_FIGURES
     positive, negative = cells["positive_weight"], cells["negative_weight"]
     probabilities = expit(held_out.logits)
     negatives_below, positives_above, lifts = np.empty((3, len(cells)))

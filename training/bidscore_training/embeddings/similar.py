@@ -2,24 +2,30 @@
 
 import numpy as np
 
-from bidscore.errors import BidscoreError
+from bidscore.arrays import unit
 from bidscore.features.encoding import nearest
 from bidscore.features.hashing import fingerprints
-from bidscore.features.inventory import text_key
+from bidscore.features.inventory import required_key
 from bidscore.store.versions import Store
 from bidscore_training.embeddings.checkpoint import Checkpoint
 
 
-def neighbours(store: Store, domain: str, top: int) -> tuple[str, list[tuple[str, float]]]:
-    """The learnt key that stands for `domain`, and its neighbours with their cosine similarity."""
+def neighbours(store: Store, domain: str, top: int) -> tuple[str | None, list[tuple[str, float]]]:
+    """The learnt key that stands for `domain`, and its neighbours with their cosine similarity.
+
+    With no such key, they are the neighbours of what its spelling suggests.
+    """
     snapshot, names = Checkpoint(store).snapshot()
-    key, seed = text_key(domain), snapshot.hashing.seed
-    if key is None:
-        raise BidscoreError(f"{domain!r} is not a domain, URL or app bundle")
+    seed = snapshot.hashing.seed
+    key = required_key(domain)
     (matched,), _ = nearest([key], fingerprints([key], seed), snapshot.learnt, seed)
-    if not matched:
-        raise BidscoreError(f"{key} was not learnt: it is in no pair of visits")
     names = [name for name in names if name != matched]
-    vectors = snapshot.behaviour(fingerprints([matched, *names], seed))
-    similarity = vectors[1:] @ vectors[0]
-    return matched, [(names[at], round(float(similarity[at]), 4)) for at in np.argsort(-similarity)[:top]]
+    if not names:
+        return matched or None, []
+    vectors = snapshot.behaviour(fingerprints(names, seed))
+    if matched:
+        similarity = vectors @ snapshot.behaviour(fingerprints([matched], seed))[0]
+    else:
+        # Spelling is fitted to how a domain differs from the average one.
+        similarity = unit(vectors - vectors.mean(axis=0)) @ unit(snapshot.vectors([key], names=True))[0]
+    return matched or None, [(names[at], round(float(similarity[at]), 4)) for at in np.argsort(-similarity)[:top]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bidscore.arrays import Flags, Floats, Ints, in_batches
+from bidscore.arrays import Flags, Floats, Ints, in_batches, unit
 from bidscore.errors import BidscoreError
 from bidscore.features.encoding import Encoder
 from bidscore.features.hashing import fingerprints, slots
@@ -50,7 +50,7 @@ class Snapshot:
 
     def _combine(self, buckets: Ints, rows: Ints) -> Floats:
         summed = np.einsum("nk,nkd->nd", _padded_rows(self.importance, buckets), self.rows[rows])
-        return summed / np.maximum(np.linalg.norm(summed, axis=1, keepdims=True), 1e-30)
+        return unit(summed)
 
 
 @dataclass

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from bidscore_training.logs.account import FileAccount
+from bidscore_training.logs.schema import arrow_schema
 from bidscore_training.logs.sessions import other_events, telling_pages
 from bidscore_training.logs.visitors import outsize_visitors
 from bidscore_training.logs.workspace import Workspace
@@ -17,6 +18,9 @@ _COUNTS = {
     "conversions": "count(DISTINCT visitor) AS visitors, count(DISTINCT campaign) AS campaigns",
     "examples": "count(DISTINCT campaign) AS campaigns, count(DISTINCT domain) AS domains",
     "impressions": "count(DISTINCT campaign) AS campaigns, count(DISTINCT domain) AS domains",
+    "seeds": "count(DISTINCT campaign) AS campaigns, count(DISTINCT brief) AS briefs, "
+    "count(DISTINCT domain) AS domains",
+    "descriptions": "count(DISTINCT domain) AS domains",
     "events": "count(*) FILTER (first) AS sessions, count(DISTINCT page) AS pages",
     "links": "count(DISTINCT source) AS sources, count(DISTINCT target) AS targets",
 }
@@ -64,7 +68,7 @@ def inspect_files(space: Workspace, paths: Sequence[Path], kind: str) -> Inspect
     space.load(**{kind: paths})
     engine, accounts, table = space.engine, space.accounts[kind], "views" if kind == "events" else kind
     (counts,) = engine.fetch(f"SELECT {_COUNTS[kind]} FROM {table}").to_pylist()
-    time = "NULL::BIGINT" if kind == "links" else "timestamp"
+    time = "timestamp" if "timestamp" in arrow_schema(kind).names else "NULL::BIGINT"
     sums = _sums(space, kind)
     by_day = engine.fetch(
         f"""SELECT {time} // {DAY} AS day, count(*) AS rows, min({time}) AS first, max({time}) AS last,

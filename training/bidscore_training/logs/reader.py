@@ -137,7 +137,7 @@ class _Typing:
             block.drop(f"{name} is not {expected}", given & absent, bad=True)
             if column.type is WEIGHT:
                 block.account.ignore(name, block.count(absent))
-            if name in ("campaign", "page", "source", "target"):
+            if name in ("campaign", "page", "source", "target", "brief", "text", "title", "category"):
                 garbled = block.texts[name].where(pc.match_substring(block.texts[name].entries, UNDECODED))
                 block.drop(f"{name} has bytes that its encoding lacks (see --encoding)", garbled, bad=True)
 

@@ -323,6 +323,17 @@ TABLES = {
         Column("event_id", TEXT, required=False),
         Column("uncut", FLAG, required=False),  # the session id is only a visitor's
     ),
+    "seeds": (
+        _CAMPAIGN,
+        Column("brief", TEXT, ("description text keywords keyword topic",), required=False),
+        replace(DOMAIN, headings=("seed_domain", *DOMAIN.headings), required=False),
+    ),
+    "descriptions": (
+        DOMAIN,
+        Column("text", TEXT, ("description", "summary about"), required=False),
+        Column("title", TEXT, ("app_name site_name channel_name", "name"), required=False),
+        Column("category", TEXT, ("categories", "genre"), required=False),
+    ),
     "links": (
         Column("source", PAGE, ("from src from_page source_page source_url from_url",)),
         Column("target", PAGE, ("to dst dest destination to_page target_page target_url to_url",)),

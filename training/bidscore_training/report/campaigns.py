@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import expit, logit
 
+from bidscore.answers import SEEDED
 from bidscore.arrays import Floats, Ints
 from bidscore.console import note
 from bidscore.errors import BidscoreError
@@ -20,8 +21,9 @@ from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.evaluate import score_cells, was_trained_on
 from bidscore_training.campaigns.export import vector_weights
-from bidscore_training.campaigns.fitting import Fitter, StoredVersion
+from bidscore_training.campaigns.fitting import Fitter
 from bidscore_training.campaigns.head import ALWAYS, HeadKind
+from bidscore_training.campaigns.jobs import StoredVersion
 from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.campaigns.naming import nameable
 from bidscore_training.campaigns.pool_fit import fit_pool
@@ -53,7 +55,14 @@ def describe_campaigns(store: Store, model: Model, later: Iterable[Counts]) -> t
             name = campaign.summary.name
             counts = version.archive.counts(campaign.examples, name)
             placed = restored[name].placed
-            evidence = _evidence(model, campaign, placed, _one_hot(counts, without_names), counts, tests.get(name))
+            if (outcomes := campaign.outcomes()) and campaign.summary.kind != SEEDED:
+                own = version.archive.counts(outcomes, name) if campaign.seeding else counts
+                evidence = _evidence(model, campaign, placed, _one_hot(own, without_names), own, tests.get(name))
+            else:
+                evidence = _seeded_evidence(model, tests.get(name))
+            if campaign.seeding:
+                seeds = version.archive.seeds(campaign.seeding.seeds, name)
+                evidence["seeds"] = [*(f"“{brief.text}”" for brief in seeds.briefs), *seeds.domains[:_LISTED]]
             about = {"summary": campaign.summary, "context": campaign.context, "later": name in tests}
             described.append(about | evidence | _lists(placed, counts, len(mapped)) | _colours(placed, len(mapped)))
             advance(f"{len(described)} of {len(restored)} campaigns")
@@ -100,7 +109,7 @@ def _evidence(
     assert validation and baseline.head.validation
     ours, theirs = validation.figures, baseline.head.validation.figures
     if test:
-        ours = _measure_on(test, logit(score_cells(model.bids, test).clip(1e-12, 1 - 1e-7)))
+        ours = _measure_served(model, test)
         theirs = _measure_on(test, baseline.logits(test))
     return {
         "model": _shown(ours),
@@ -110,6 +119,24 @@ def _evidence(
         "evidence": ours.positives,
         "left_out": validation.method,
     }
+
+
+def _seeded_evidence(model: Model, test: Counts | None) -> dict[str, Any]:
+    """A seeded campaign has no baseline, and can be measured only on later examples."""
+    if test is None:
+        return {"model": None, "one_hot": None}
+    ours = _measure_served(model, test)
+    return {
+        "model": _shown(ours),
+        "one_hot": None,
+        "shares": SHARES.tolist(),
+        "calibration": [],
+        "evidence": ours.positives,
+    }
+
+
+def _measure_served(model: Model, test: Counts) -> Figures:
+    return _measure_on(test, logit(score_cells(model.bids, test).clip(1e-12, 1 - 1e-7)))
 
 
 def _measure_on(test: Counts, logits: Floats) -> Figures:

@@ -3,7 +3,7 @@
 const report = JSON.parse(byId("data").textContent);
 byId("data").remove();
 
-const fixed = (value, digits) => (value === null ? "none" : value.toFixed(digits));
+const fixed = (value, digits) => (value === null || value === undefined ? "none" : value.toFixed(digits));
 const range = ([, low, high], digits) => `${fixed(low, digits)} to ${fixed(high, digits)}`;
 const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
 const through = (summary) => (summary.data_through ? ` Data through ${summary.data_through.slice(0, 10)}.` : "");
@@ -16,8 +16,8 @@ function liftChart({ shares, model, one_hot: baseline }) {
   return chart(
     "Lift curve",
     { title: "Share of traffic bought, best first", ticks: [0.002, 0.01, 0.05, 0.2, 1], log: true, show: percent },
-    { title: "Lift", ticks: evenTicks(Math.max(...model.curve, ...baseline.curve)), show: (lift) => `${short(lift)}×` },
-    [line("", "guide", shares.map(() => 1)), line("one-hot", "second", baseline.curve), line("model", "first", model.curve)],
+    { title: "Lift", ticks: evenTicks(Math.max(...model.curve, ...(baseline?.curve ?? []))), show: (lift) => `${short(lift)}×` },
+    [line("", "guide", shares.map(() => 1)), ...(baseline ? [line("one-hot", "second", baseline.curve)] : []), line("model", "first", model.curve)],
   );
 }
 
@@ -37,35 +37,45 @@ function campaignLifts(map, campaign) {
   return logits.map((logit) => 1 / (1 + Math.exp(-logit - campaign.intercept)) / campaign.summary.base_rate);
 }
 
-function campaignDetails(campaign, map) {
+function campaignEvidence(campaign) {
   const { summary, model, one_hot: baseline, context } = campaign;
+  if (!model) return [quiet(`Nothing can be measured yet. Its base rate of ${percent(summary.base_rate)} is an estimate too.`)];
+  const outcomes = summary.goal === "click" ? "clicks" : "conversions";
+  const method = campaign.later
+    ? "Measured on the later examples that this report was given"
+    : `Measured on ${campaign.left_out} that were left out of the fit`;
+  const auc = (name, of) => of && [name, fixed(of.auc[0], 3), range(of.auc, 3)];
+  const lift = (name, of) => of && [name, `${fixed(of.lift[0], 1)}×`, range(of.lift, 1)];
+  const measures = [auc("AUC", model), auc("One-hot AUC", baseline), lift("Lift at 1%", model), lift("One-hot lift", baseline)];
+  return [
+    quiet(`${method}. Ranges are 95% intervals, from ${whole(campaign.evidence)} independent ${outcomes}.${through(summary)}`,
+      context.length ? ` It also uses ${context.join(", ")}.` : ""),
+    figures(
+      ...measures.filter(Boolean),
+      ["Base rate", percent(summary.base_rate), summary.goal ? `${outcomes} per impression` : summary.window ? `within ${summary.window}` : ""],
+    ),
+    columns(liftChart(campaign), campaign.calibration.length ? calibrationChart(campaign) : ""),
+  ];
+}
+
+function campaignDetails(campaign, map) {
+  const { summary, seeds } = campaign;
   const locate = (at) => {
     map.choose(at);
     map.node.scrollIntoView({ block: "center" });
   };
-  const outcomes = summary.goal === "click" ? "clicks" : "conversions";
+  const headings = summary.kind === "seeded" ? ["Domain", "Estimated lift"] : ["Domain", "Lift", summary.goal === "click" ? "Clicked" : "Converted"];
   const domains = (rows) => table(
-    ["Domain", "Lift", summary.goal === "click" ? "Clicked" : "Converted"],
+    headings,
     rows.map(({ name, place, lift, positives, examples }) => [
       place === null ? name : link(name, () => locate(place)), times(lift), `${whole(positives)} of ${whole(examples)}`,
-    ]),
+    ].slice(0, headings.length)),
   );
-  const method = campaign.later
-    ? "Measured on the later examples that this report was given"
-    : `Measured on ${campaign.left_out} that were left out of the fit`;
   return [
     element("h2", {}, summary.name),
     element("p", { class: "verdict" }, element("strong", {}, `${VERDICTS[summary.verdict]}. `), summary.verdict_text),
-    quiet(`${method}. Ranges are 95% intervals, from ${whole(campaign.evidence)} independent ${outcomes}.${through(summary)}`,
-      context.length ? ` It also uses ${context.join(", ")}.` : ""),
-    figures(
-      ["AUC", fixed(model.auc[0], 3), range(model.auc, 3)],
-      ["One-hot AUC", fixed(baseline.auc[0], 3), range(baseline.auc, 3)],
-      ["Lift at 1%", `${fixed(model.lift[0], 1)}×`, range(model.lift, 1)],
-      ["One-hot lift", `${fixed(baseline.lift[0], 1)}×`, range(baseline.lift, 1)],
-      ["Base rate", percent(summary.base_rate), summary.goal ? `${outcomes} per impression` : summary.window ? `within ${summary.window}` : ""],
-    ),
-    columns(liftChart(campaign), campaign.calibration.length ? calibrationChart(campaign) : ""),
+    seeds ? quiet(`Seeds: ${seeds.join(", ")}.`) : "",
+    ...campaignEvidence(campaign),
     campaign.best.length ? columns(block("Best domains", domains(campaign.best)), block("Worst domains", domains(campaign.worst))) : "",
   ];
 }
@@ -77,7 +87,7 @@ function showCampaigns({ campaigns, domains }) {
     ["Campaign", "Verdict", "AUC", "One-hot AUC", "Lift at 1%", "One-hot lift", "Positives"],
     campaigns.map(({ summary, model, one_hot: baseline }, at) => [
       link(summary.name, () => select(at)), VERDICTS[summary.verdict],
-      fixed(model.auc[0], 3), fixed(baseline.auc[0], 3), fixed(model.lift[0], 1), fixed(baseline.lift[0], 1), whole(summary.positives),
+      fixed(model?.auc[0], 3), fixed(baseline?.auc[0], 3), fixed(model?.lift[0], 1), fixed(baseline?.lift[0], 1), whole(summary.positives),
     ]),
   );
   const rows = [...list.tBodies[0].rows];
@@ -91,8 +101,9 @@ function showCampaigns({ campaigns, domains }) {
     map?.colour(campaignLifts(map, current));
   }
 
-  const average = (which, measure, digits) => fixed(mean(campaigns.map((each) => each[which][measure][0])), digits);
-  byId("totals").append(
+  const measured = campaigns.filter((each) => each.one_hot);
+  const average = (which, measure, digits) => fixed(mean(measured.map((each) => each[which][measure][0])), digits);
+  if (measured.length) byId("totals").append(
     figures(
       ["Campaigns", whole(campaigns.length)],
       ["Mean AUC", average("model", "auc", 3), `one-hot ${average("one_hot", "auc", 3)}`],

@@ -6,6 +6,7 @@ from bidscore.features.context import Context
 from bidscore.features.request import BidRequest
 from bidscore.scoring.compiled.tables import Tables
 from bidscore.scoring.engines import Answer
+from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.query import Query
 
 INSTRUCTIONS: tuple[str, ...]
@@ -19,6 +20,7 @@ class CompiledScorer:
         columns: dict[str, int],
         version: str,
         blocked_columns: Callable[[str | None], list[int]] | None,
+        explainer: Explainer,
         instructions: str,
     ) -> None: ...
     def answer(self, request: BidRequest, query: Query) -> Answer: ...

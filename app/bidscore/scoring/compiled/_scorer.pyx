@@ -72,12 +72,14 @@ cdef class CompiledScorer:
     cdef Hashes learnt, domains
     cdef dict columns
     cdef NameTable name_table
-    cdef object seed, blocked_columns
+    cdef object seed, blocked_columns, explainer
     cdef bint uses_names
     cdef Py_ssize_t max_score_bytes
     cdef bytes after_id
 
-    def __init__(self, tables, details, bytes names, dict columns, str version, blocked_columns, str instructions):
+    def __init__(
+        self, tables, details, bytes names, dict columns, str version, blocked_columns, explainer, str instructions
+    ):
         """`blocked_columns` gives the campaigns whose rules block a key, or is None when no rule blocks any."""
         self.arrays = Arrays()
         self.arrays.fill_scorer(&self.scorer, tables, details, names)
@@ -90,6 +92,7 @@ cdef class CompiledScorer:
         self.seed = tables.seed
         self.uses_names = tables.uses_names
         self.blocked_columns = blocked_columns
+        self.explainer = explainer
         self.max_score_bytes = details["name_length"].max() + MAX_BYTES_BESIDE_NAME
         self.after_id = b',"model":%b,"inventory":{"key":' % encode(version)
 
@@ -103,6 +106,8 @@ cdef class CompiledScorer:
         return self.answer_for(request, query, None)
 
     cdef answer_for(self, request, query, Wanted wanted):
+        if query.explain:
+            return self.explainer.answer(self, request, query)
         cdef Match match = None
         site = request.site
         if site is not None and request.app is None:

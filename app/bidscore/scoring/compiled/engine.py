@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from bidscore.answers import Score
+from bidscore.answers import SEEDED, CampaignSummary, Score
 from bidscore.arrays import Array
 from bidscore.features.context import Context
 from bidscore.scoring.bids import Ranking
 from bidscore.scoring.compiled._scorer import INSTRUCTIONS, CompiledScorer
 from bidscore.scoring.compiled.tables import Tables
+from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.prices import Pricing, blocking_keys
 from bidscore.scoring.query import Query
 from bidscore.store.manifest import Manifest
@@ -34,10 +35,15 @@ class CompiledEngine:
     """`instructions` is one of INSTRUCTIONS, which are the sets that this processor has. The last is the best."""
 
     def __init__(
-        self, tables: Tables, manifest: Manifest, pricings: dict[str, Pricing], instructions: str = INSTRUCTIONS[-1]
+        self,
+        tables: Tables,
+        manifest: Manifest,
+        pricings: dict[str, Pricing],
+        explainer: Explainer,
+        instructions: str = INSTRUCTIONS[-1],
     ) -> None:
         columns = {each.summary.name: column for column, each in enumerate(manifest.campaigns())}
-        names = [msgspec.json.encode(name) for name in columns]
+        names = [_name_json(each.summary) for each in manifest.campaigns()]
         details = _details(tables, manifest, names)
         blocked: dict[str, list[int]] = {}
         for name, pricing in pricings.items():
@@ -57,6 +63,7 @@ class CompiledEngine:
             columns,
             manifest.version,
             blocked_columns if blocked else None,
+            explainer,
             instructions,
         )
         self.answer = self._scorer.answer
@@ -65,6 +72,11 @@ class CompiledEngine:
     def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
         ranked = (self._scorer.rank(key, contexts[index] if contexts else (), query) for index, key in enumerate(keys))
         return [Ranking(matched, basis, _decode_scores(scores)) for matched, basis, scores in ranked]
+
+
+def _name_json(summary: CampaignSummary) -> bytes:
+    """What follows `"campaign":` in each of the campaign's scores."""
+    return msgspec.json.encode(summary.name) + (b',"estimated":true' if summary.kind == SEEDED else b"")
 
 
 def _details(tables: Tables, manifest: Manifest, names: Sequence[bytes]) -> Array:

@@ -81,7 +81,7 @@ typedef struct {
     const float *busy_logits; /* [busy_keys.count][campaigns]: their vectors times the weights, from publication */
     const float *slopes, *shifts, *caps, *scales, *floors; /* each [3][campaigns], by knowledge */
     const Campaign *details;
-    const char *names; /* as JSON strings */
+    const char *names; /* as JSON, each with any members that never change */
     const uint16_t *percentiles; /* [1 or 2][campaigns][bins] */
     int percentile_tables;
     int bins;

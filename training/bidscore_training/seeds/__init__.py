@@ -1,0 +1,1 @@
+"""Starts campaigns from briefs and domains, before they have outcomes."""

@@ -1,0 +1,107 @@
+"""Compares briefs with the names and descriptions of the inventory."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
+
+from bidscore.errors import BidscoreError
+from bidscore.store.versions import Store
+from bidscore_training.campaigns.counts import Counts
+from bidscore_training.campaigns.naming import nameable
+from bidscore_training.embeddings.checkpoint import Checkpoint
+from bidscore_training.embeddings.state import MOST_NAMES
+from bidscore_training.seeds.given import SeedRequest
+from bidscore_training.seeds.prior import MATCHES, MIN_NAME_SCORE
+from bidscore_training.seeds.records import Brief, Seeds, Traffic
+
+MAX_NAMES = 100_000  # the busiest, that a brief is compared with
+_MIN_SPREAD = 0.07  # of similarities; a short list of domains says little about their spread
+
+
+@dataclass
+class Matched:
+    """Each campaign's seeds, or why they cannot be used."""
+
+    traffic: Traffic
+    seeds: dict[str, Seeds] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def browsing_traffic(store: Store) -> Traffic | None:
+    """The visits to the domains that the checkpoint names, if there are any."""
+    checkpoint = Checkpoint(store)
+    shares = checkpoint.traffic() if checkpoint.exists() else {}
+    return _traffic(shares) if shares else None
+
+
+def match_seeds(store: Store, request: SeedRequest, known: Iterable[Counts], threads: int) -> Matched:
+    """`known` has the counts of the store's campaigns, which are read only when there is no other inventory."""
+    browsing = browsing_traffic(store)
+    bids = store.current_or_empty().bids
+    has_embeddings = Checkpoint(store).exists() or bool(bids and bids.embedding)
+    usable = {
+        name: each for name, each in request.campaigns.items() if each.briefs or (each.domains and has_embeddings)
+    }
+    skipped = {
+        name: "seeds of domains need embeddings: run `bidscore train embeddings`, or add a brief"
+        if each.domains
+        else "it has no brief and no domain"
+        for name, each in request.campaigns.items()
+        if name not in usable
+    }
+    traffic = browsing or _traffic(request.listed or _inventory(known) or dict.fromkeys(request.descriptions, 1.0))
+    if usable and not traffic.keys:
+        raise BidscoreError(f"{store.root} knows no inventory for seeds to rank: pass --domains FILE")
+    texts = list(dict.fromkeys(brief for each in usable.values() for brief in each.briefs))
+    briefs = _compare(store, request, texts, traffic, browsing is not None, threads) if texts else {}
+    seeds = {name: Seeds([briefs[text] for text in each.briefs], each.domains) for name, each in usable.items()}
+    return Matched(traffic, seeds, skipped)
+
+
+def _compare(
+    store: Store, request: SeedRequest, texts: list[str], traffic: Traffic, is_browsing: bool, threads: int
+) -> dict[str, Brief]:
+    # Imported here, since seeds of domains need neither the text model's libraries nor their start-up time.
+    from bidscore_training.seeds.text_model import TextModel
+    from bidscore_training.seeds.text_vectors import TextVectors
+
+    model = TextModel(request.text_model, threads)
+    cache = TextVectors(store, model)
+    keys = list(dict.fromkeys([*traffic.keys[:MAX_NAMES], *list(request.listed)[:MAX_NAMES], *request.descriptions]))
+    names = cache.of_names(keys)
+    described = np.array([key in request.descriptions for key in keys])
+    descriptions = names[:0]
+    if request.descriptions:
+        descriptions = cache.of_descriptions([request.descriptions[key] for key in compress(keys, described)])
+    # Browsing ranks the domains that it knows, so a weak match with one's name need not be kept.
+    browsed = set(traffic.keys if is_browsing else ())
+    rests_on_text = described | np.array([key not in browsed for key in keys])
+    briefs = {}
+    for text, vector in zip(texts, model.encode(texts), strict=True):
+        similarity = names @ vector
+        similarity[described] = np.maximum(similarity[described], descriptions @ vector)
+        scores = (similarity - similarity.mean()) / max(float(similarity.std()), _MIN_SPREAD)
+        order = np.argsort(-scores, kind="stable")
+        is_match = (~rests_on_text[order]).cumsum() <= MATCHES
+        kept = order[is_match | rests_on_text[order] | (scores[order] > MIN_NAME_SCORE)]
+        briefs[text] = Brief(text, [keys[at] for at in kept], scores[kept], described[kept], float(similarity.max()))
+    return briefs
+
+
+def _inventory(known: Iterable[Counts]) -> dict[str, float]:
+    """The keys that may be named, with each campaign's traffic counting equally."""
+    shares: dict[str, float] = defaultdict(float)
+    for counts in known:
+        weight = counts.positive_weight + counts.negative_weight
+        for key, share in compress(zip(counts.keys, (weight / weight.sum()).tolist(), strict=True), nameable(counts)):
+            shares[key] += share
+    return shares
+
+
+def _traffic(shares: Mapping[str, float]) -> Traffic:
+    keys = sorted(shares, key=lambda key: (-shares[key], key))[:MOST_NAMES]
+    kept = np.array([shares[key] for key in keys])
+    return Traffic(keys, kept / (kept.sum() or 1))

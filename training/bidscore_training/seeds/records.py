@@ -1,0 +1,42 @@
+"""What the store keeps of a campaign's seeds. It is enough to fit them again with no text model.
+
+These attribute names are stored.
+"""
+
+from dataclasses import dataclass
+
+from bidscore.arrays import Flags, Floats
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A brief, and the keys whose text it was compared with, best first.
+
+    Attributes:
+        scores: How like the brief each key's text is, in standard deviations above the mean of all that were compared.
+        described: Whether each key had a description.
+        similarity: The cosine similarity of the best.
+    """
+
+    text: str
+    keys: list[str]
+    scores: Floats
+    described: Flags
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Seeds:
+    briefs: list[Brief]
+    domains: list[str]
+
+    def every_key(self) -> list[str]:
+        return list(dict.fromkeys([*self.domains, *(key for brief in self.briefs for key in brief.keys)]))
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Inventory keys that may be named, busiest first, with their shares of the traffic."""
+
+    keys: list[str]
+    shares: Floats

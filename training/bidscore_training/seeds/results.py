@@ -1,0 +1,78 @@
+"""What a buyer is told of a campaign's seeds, so that they can judge them and try again."""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from bidscore.answers import Score
+from bidscore.arrays import in_batches, map_array
+from bidscore.features.encoding import nearest
+from bidscore.features.hashing import fingerprints
+from bidscore.scoring.model import Model
+from bidscore.scoring.query import Query
+from bidscore.store.manifest import Bids
+from bidscore.store.versions import Store
+from bidscore_training.campaigns.archive import Archive
+from bidscore_training.campaigns.naming import nameable
+from bidscore_training.seeds.records import Seeds
+
+_SHOWN_MATCHES = 10
+_MIN_SIMILARITY = 0.45  # of a brief's best match
+
+
+@dataclass(frozen=True)
+class SeedsResult:
+    """`matches` has the keys that each brief is most like. `unseen` are seed domains that no visits taught."""
+
+    matches: dict[str, list[str]]
+    unseen: list[str]
+    warnings: list[str]
+
+
+def seeds_result(store: Store, bids: Bids, seeds: Seeds) -> SeedsResult:
+    warnings = [
+        f"Nothing matches {brief.text!r} well, so its scores may mean little. Try plain words that a site might have "
+        "in its name, or add domains or --descriptions."
+        for brief in seeds.briefs
+        if brief.similarity < _MIN_SIMILARITY
+    ]
+    unseen = seeds.domains
+    if bids.embedding:
+        learnt = map_array(store.folder(bids.embedding) / "learnt.npy")
+        matched, _ = nearest(seeds.domains, fingerprints(seeds.domains, bids.hashing.seed), learnt, bids.hashing.seed)
+        unseen = [domain for domain, match in zip(seeds.domains, matched, strict=True) if not match]
+    else:
+        warnings.append("With no embeddings, sites are ranked by their text alone, which is much weaker.")
+    if unseen:
+        effect = (
+            "only their spelling leads to other sites" if bids.embedding and bids.names else "they lead to no others"
+        )
+        more = f" and {len(unseen) - _SHOWN_MATCHES:,} more" if len(unseen) > _SHOWN_MATCHES else ""
+        warnings.append(
+            f"These seeds were never seen in visits, so {effect}: {', '.join(unseen[:_SHOWN_MATCHES])}{more}."
+        )
+    return SeedsResult({brief.text: brief.keys[:_SHOWN_MATCHES] for brief in seeds.briefs}, unseen, warnings)
+
+
+def best_sites(store: Store, version: str, name: str, top: int) -> list[tuple[str, Score]]:
+    """The keys that may be named and score highest, for a campaign that has seeds."""
+    model = Model.open(store, version)
+    column = model.columns[name]
+    campaign = model.manifest.campaigns()[column]
+    assert campaign.seeding
+    archive = Archive(store)
+    counts = archive.counts(campaign.examples, name)
+    keys = list(
+        dict.fromkeys(
+            [
+                *archive.traffic(campaign.seeding.traffic, name).keys,
+                *archive.seeds(campaign.seeding.seeds, name).every_key(),
+                *compress(counts.keys, nameable(counts)),
+            ]
+        )
+    )
+    probabilities = in_batches(lambda some: model.bids.probabilities(some)[:, column].copy(), keys)
+    best = [keys[at] for at in np.argsort(-probabilities, kind="stable")[:top]]
+    rankings = model.scorer.rank(best, Query(campaigns=(name,)))
+    return [(key, ranking.scores[0]) for key, ranking in zip(best, rankings, strict=True)]

@@ -1,0 +1,90 @@
+"""A pretrained sentence encoder, run by ONNX Runtime."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from tokenizers import Padding, Tokenizer, Truncation
+
+from bidscore.arrays import Floats, unit
+from bidscore.errors import BidscoreError
+from bidscore.scoring.runtime import CPU, onnxruntime
+from bidscore.store import files
+from bidscore_training.progress import progress
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"  # the ONNX export of sentence-transformers/all-MiniLM-L6-v2
+_TOKENIZER = "tokenizer.json"
+_GRAPH = "onnx/model.onnx"
+_MAX_TOKENS = 128
+_TEXTS_AT_ONCE = 128
+
+
+class TextModel:
+    """`source` is a folder, or a name on Hugging Face. `identity` changes whenever the model's files do."""
+
+    def __init__(self, source: str | None, threads: int) -> None:
+        self._source = source or DEFAULT_MODEL
+        tokenizer_path, graph_path = _files(self._source)
+        checksums = files.checksum(tokenizer_path) + files.checksum(graph_path)
+        self.identity = hashlib.sha256(checksums.encode()).hexdigest()[:16]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        try:
+            tokenizer = Tokenizer.from_file(str(tokenizer_path))
+            tokenizer.padding = Padding()
+            tokenizer.truncation = Truncation(_MAX_TOKENS)
+            self._tokenizer = tokenizer.compile()
+            self._session = onnxruntime.InferenceSession(str(graph_path), options, providers=[CPU])
+            self._encode_batch(["a trial"])
+        except Exception as fault:  # ONNX Runtime's exceptions share no other base
+            raise BidscoreError(f"{self._source} is not a usable sentence encoder: {_first_line(fault)}") from None
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        """A vector of unit length for each of one text or more."""
+        by_length = np.argsort([len(text) for text in texts], kind="stable")  # so that little is padding
+        starts = range(0, len(texts), _TEXTS_AT_ONCE)
+        batches = []
+        with progress("Reading names", len(starts), shown=len(starts) >= 10) as advance:
+            for start in starts:
+                batches.append(self._encode_batch([texts[at] for at in by_length[start : start + _TEXTS_AT_ONCE]]))
+                advance("only the first time")
+        return np.concatenate(batches)[by_length.argsort()]
+
+    def _encode_batch(self, texts: list[str]) -> Floats:
+        """The mean of the tokens' vectors, which is how Sentence Transformers models are trained."""
+        encodings = self._tokenizer.encode_batch(texts)
+        mask = np.array([each.attention_mask for each in encodings])
+        ids = np.array([each.ids for each in encodings])
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        tokens = self._session.run(None, {each.name: inputs[each.name] for each in self._session.get_inputs()})[0]
+        return unit(np.einsum("btd,bt->bd", tokens, mask.astype(np.float32)))
+
+
+def _files(source: str) -> tuple[Path, Path]:
+    folder = Path(source)
+    if not folder.is_dir():
+        return _downloaded(source, _TOKENIZER), _downloaded(source, _GRAPH)
+    graph = folder / _GRAPH if (folder / _GRAPH).exists() else folder / "model.onnx"
+    if not (graph.exists() and (folder / _TOKENIZER).exists()):
+        raise BidscoreError(f"--text-model {source}: the folder must hold {_TOKENIZER}, and model.onnx or {_GRAPH}")
+    return folder / _TOKENIZER, graph
+
+
+def _downloaded(name: str, file: str) -> Path:
+    """A file that has been downloaded once is used as it is, so later runs need no network."""
+    try:
+        cached = try_to_load_from_cache(name, file)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+    except Exception as fault:  # the client's errors, its HTTP library's and those of a bad name share no other base
+        raise BidscoreError(
+            f"a brief needs a text model, and {name} is not a folder and could not be downloaded from Hugging Face "
+            f"({type(fault).__name__}). On a machine with a network, run `hf download {DEFAULT_MODEL} {_TOKENIZER} "
+            f"{_GRAPH} --local-dir DIR`, copy DIR here and pass --text-model DIR. Seeds of domains need no text model."
+        ) from None
+
+
+def _first_line(fault: Exception) -> str:
+    return str(fault).partition("\n")[0]

@@ -1,0 +1,72 @@
+"""The text model's vectors of names and descriptions. Each is worked out once and kept in the store."""
+
+import io
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from zipfile import BadZipFile
+
+import idna
+import numpy as np
+import wordninja
+
+from bidscore.arrays import Floats, Ints
+from bidscore.features.encoding import positions
+from bidscore.features.hashing import fingerprints
+from bidscore.features.hosts import suffix_list
+from bidscore.store import files
+from bidscore.store.formats import Format
+from bidscore.store.versions import Store
+from bidscore_training.seeds.text_model import TextModel
+
+_MAX_KEPT = 400_000  # past this, only the vectors in use stay
+
+
+def name_words(key: str) -> str:
+    """A key as words, without its public suffix: seriouseats.com gives "serious eats"."""
+    if key.startswith("app:"):
+        labels = key.removeprefix("app:").split(".")
+        labels = labels[1:] or labels
+    else:
+        labels = key.removesuffix(f".{suffix_list().publicsuffix(key)}").split(".")
+    return " ".join(map(_label_words, labels))
+
+
+def _label_words(label: str) -> str:
+    if label.startswith("xn--"):
+        with suppress(idna.IDNAError):
+            return idna.decode(label)
+    return " ".join(wordninja.split(label))
+
+
+class TextVectors:
+    """The files are only a cache, which may be deleted. They hold hashes of the texts, and not the texts."""
+
+    def __init__(self, store: Store, model: TextModel) -> None:
+        self._model = model
+        self._folder = store.training / "text"
+
+    def of_names(self, keys: Sequence[str]) -> Floats:
+        return self._cached("names", keys, name_words)
+
+    def of_descriptions(self, texts: Sequence[str]) -> Floats:
+        return self._cached("descriptions", texts, str)
+
+    def _cached(self, kind: str, entries: Sequence[str], as_text: Callable[[str], str]) -> Floats:
+        path = self._folder / f"{kind}-{self._model.identity}-format{Format.TEXT_VECTORS.number}.npz"
+        known: Ints = np.empty(0, np.uint64)
+        vectors: Floats = np.empty(0)
+        with suppress(FileNotFoundError, BadZipFile, ValueError, EOFError, KeyError), np.load(path) as stored:
+            known, vectors = stored["fingerprints"], stored["vectors"]
+        prints = fingerprints(entries)
+        distinct, first = np.unique(prints, return_index=True)
+        missing = first[positions(known, distinct) < 0]
+        if len(missing):
+            added = self._model.encode([as_text(entries[at]) for at in missing.tolist()]).astype(np.float16)
+            kept = np.isin(known, distinct) | (len(known) + len(missing) <= _MAX_KEPT)
+            known = np.append(known[kept], prints[missing])
+            vectors = np.concatenate([vectors.reshape(-1, added.shape[1])[kept], added], dtype=np.float16)
+            order = known.argsort()
+            known, vectors = known[order], vectors[order]
+            np.savez(content := io.BytesIO(), fingerprints=known, vectors=vectors)
+            files.write_atomically(path, content.getvalue())
+        return vectors[positions(known, prints)].astype(np.float32)
