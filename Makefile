@@ -5,7 +5,7 @@ KERNEL := $(wildcard $(addprefix app/bidscore/scoring/compiled/*.,c h pxd pxi py
 # The folder of public data sets that docs/benchmarks.md lists.
 DATA ?= data
 
-.PHONY: install install-gpu demo test test-sanitized loadtest bench-serve bench-train bench-campaigns bench-impressions bench-scale bench-clickgraph
+.PHONY: install install-gpu demo test test-sanitized loadtest bench-serve bench-train bench-campaigns bench-seeds bench-impressions bench-scale bench-clickgraph
 
 install: .venv/.installed
 
@@ -53,6 +53,9 @@ bench-train: install
 
 bench-campaigns: install
 	$(BIN)/python -m benchmarks.bench_campaigns $(DATA)/communities
+
+bench-seeds: install
+	$(BIN)/python -m benchmarks.bench_seeds curve $(DATA)/communities
 
 bench-impressions: install
 	$(BIN)/python -m benchmarks.bench_impressions quality $(DATA)/ipinyou

@@ -3,11 +3,11 @@
 import csv
 import gzip
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
@@ -15,6 +15,7 @@ from cyclopts import App
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.harness import bidscore, started
+from bidscore.arrays import Floats
 from bidscore.features.pages import page_key
 
 app = App(help=__doc__)
@@ -32,33 +33,48 @@ def client(artifacts: Path) -> Iterator[httpx.Client]:
         yield opened
 
 
-@app.command
-def campaigns(artifacts: Path, examples: Path) -> None:
-    """Mean AUC and lift at 1% over campaigns."""
-    labelled, chances = defaultdict(list), {}
-    for row in rows(examples):
+class Quality(NamedTuple):
+    """One campaign's figures. `predicted_lift` is the mean lift that was served for the top 1%."""
+
+    auc: float
+    lift: float
+    predicted_lift: float
+
+
+def campaign_qualities(artifacts: Path, examples: Sequence[dict[str, str]]) -> list[Quality]:
+    labelled = defaultdict(list)
+    for row in examples:
         labelled[row["campaign"]].append((row["domain"], int(row["converted"])))
-    domains, size = (
-        list({domain for found in labelled.values() for domain, _ in found}),
-        min(1000, 100_000 // len(labelled)),
-    )
+    domains = list({row["domain"] for row in examples})
+    size = min(1000, 100_000 // len(labelled))
+    lifts = {}
     with client(artifacts) as http:
         for start in range(0, len(domains), size):
             some = domains[start : start + size]
             batch = {"requests": [{"id": "r", "imp": [{"id": "1"}], "site": {"domain": domain}} for domain in some]}
-            answer = http.post(
-                "/v1/score/batch", params={"campaigns": ",".join(labelled)}, json=batch
-            ).raise_for_status()
-            for domain, result in zip(some, answer.json()["results"], strict=True):
-                chances[domain] = {score["campaign"]: score["probability"] for score in result["scores"]}
-    results = []
-    for campaign, found in labelled.items():
-        scores, labels = np.array([(chances[domain][campaign], label) for domain, label in found]).T
-        places = len(scores) / 100
-        cut = np.sort(scores)[-int(np.ceil(places))]
-        hits = labels[scores > cut].sum() + (places - (scores > cut).sum()) * labels[scores == cut].mean()
-        results.append((roc_auc_score(labels, scores), hits / places / labels.mean()))
-    print("{} campaigns: mean AUC {:.4f}, mean lift at 1% {:.2f}".format(len(results), *np.mean(results, axis=0)))
+            answer = http.post("/v1/score/batch", params={"campaigns": ",".join(labelled)}, json=batch)
+            for domain, result in zip(some, answer.raise_for_status().json()["results"], strict=True):
+                lifts[domain] = {score["campaign"]: score["lift"] for score in result["scores"]}
+    return [
+        _quality(*np.array([(lifts[domain][campaign], label) for domain, label in found]).T)
+        for campaign, found in labelled.items()
+    ]
+
+
+def _quality(lifts: Floats, labels: Floats) -> Quality:
+    places = len(lifts) / 100
+    top = np.sort(lifts)[-int(np.ceil(places)) :]
+    above = lifts > top[0]
+    hits = labels[above].sum() + (places - above.sum()) * labels[lifts == top[0]].mean()
+    return Quality(roc_auc_score(labels, lifts), hits / places / labels.mean(), float(top.mean()))
+
+
+@app.command
+def campaigns(artifacts: Path, examples: Path) -> None:
+    """Mean AUC and lift at 1% over campaigns."""
+    qualities = campaign_qualities(artifacts, rows(examples))
+    mean = Quality(*np.mean(qualities, axis=0))
+    print(f"{len(qualities)} campaigns: mean AUC {mean.auc:.4f}, mean lift at 1% {mean.lift:.2f}")
 
 
 @app.command
