@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from msgspec import to_builtins
 from msgspec.structs import replace as msgspec_replace
 from pyarrow import parquet
+from scipy.special import logit
 
 from bidscore.errors import BidscoreError, StoreError
 from bidscore.features.request import parse_request
@@ -99,6 +100,7 @@ def stores(tmp_path_factory):
             succeed("train", "campaigns", "--impressions", folder / "log", "--goal", "click", *store)
             succeed("train", "campaigns", "--examples", examples, *store)
             succeed("rules", "set", folder / "rules.toml", *store)
+        succeed("seed", "seeded", "--domain", KNOWN[0], "--artifacts", folder / "mixed")
     return {"released": Store(RELEASE), "mixed": Store(folder / "mixed"), "spelling": Store(folder / "spelling")}
 
 
@@ -148,6 +150,33 @@ def test_every_answer_is_that_of_onnx_runtime(engines, document, data):
         for own, other in zip([found, *found.get("imps", ())], [expected, *expected.get("imps", ())], strict=True):
             assert_same_scores(own.pop("scores"), other.pop("scores"))
         assert found == expected
+
+
+@pytest.fixture(scope="module", params=["released", "mixed", "spelling"])
+def scorer(stores, request):
+    return Scorer(stores[request.param].root)
+
+
+@given(REQUESTS, st.booleans(), st.integers(0, 2 * 10**9))
+def test_the_parts_of_an_explanation_sum_to_the_served_logit(scorer, document, context, at):
+    query = {"top": 99, "context": context, "at": at, "per_imp": True}
+    plain = scorer.score(document, **query)
+    explained = scorer.score(document, explain=True, **query)
+    for own, served in zip([explained, *explained.imps], [plain, *plain.imps], strict=True):
+        assert [msgspec_replace(score, parts=None) for score in own.scores] == served.scores
+        logits = [logit(score.probability) for score in served.scores]
+        assert [sum(score.parts.values()) for score in own.scores] == pytest.approx(logits, abs=2e-4)
+
+
+def test_a_fields_part_is_what_the_field_adds(stores):
+    scorer = Scorer(stores["spelling"].root)
+    above, below = (
+        scorer.score(bid(imp=[{"banner": {"pos": pos}}]), campaigns=["tyres-display"], at=0, explain=True).scores[0]
+        for pos in (1, 3)
+    )
+    gap = logit(above.probability) - logit(below.probability)
+    assert gap > 0.2
+    assert above.parts["position"] - below.parts["position"] == pytest.approx(gap, abs=1e-3)
 
 
 def test_every_kind_of_key_is_matched_as_onnx_runtime_matches_it(engines):

@@ -73,7 +73,7 @@ def test_every_link_leads_somewhere(page):
 def test_every_flag_in_the_manual_exists(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
     groups = "train embeddings,train campaigns,train clickgraph,models prune,models remove,evaluate campaigns,rules set"
-    for command in f"{groups},serve,score,export,report,inspect,simulate".split(","):
+    for command in f"{groups},serve,score,export,report,inspect,simulate,seed,explain".split(","):
         run(*command.split(), "--help")
     manual = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
     named, real = (set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]+", text)) for text in (manual, capsys.readouterr().out))

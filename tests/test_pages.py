@@ -27,6 +27,7 @@ def marked(trained, world, tmp_path_factory):
     examples = write_csv(folder / "examples.csv", "campaign,domain,converted", rows)
     (folder / "events.csv").write_text((world / "events.csv").read_text().replace("/pricing", PAGE))
     succeed("train", "campaigns", "--examples", examples, "--artifacts", store.root)
+    succeed("seed", "knives", "--domain", "recipedaily.example", "--artifacts", store.root)
     flags = ("--site", "shop", "--epochs", 3, "--threads", 1, "--force", "--artifacts", store.root)
     succeed("train", "clickgraph", folder / "events.csv", *flags)
     succeed("report", "--output", folder / "report.html", "--examples", examples, "--artifacts", store.root)
@@ -81,7 +82,8 @@ def test_a_domain_is_scored_by_keyboard_alone(visit, server):
         page.keyboard.press(key)
     expect(page.locator("#scores")).to_contain_text("scored as its parent, motordaily.example")
     expected = server.client.post("/v1/score?top=20", json=bid()).json()["scores"]
-    assert first_cells(page.locator("#scores")) == [each["campaign"] for each in expected]
+    names = [each["campaign"].replace("knives", "knives (estimated)") for each in expected]
+    assert first_cells(page.locator("#scores")) == names
     assert CAMPAIGN in first_cells(page.locator("#scores"))
 
 
@@ -152,6 +154,13 @@ def test_the_reports_figures_are_those_of_training_and_of_evaluate(report, marke
         Scorer(marked.root).score(bid(key), campaigns=["tyres"]).scores[0].lift for key in (best[0], best[-1], worst[0])
     ]
     assert lifts[0] > lifts[1] > 1 > lifts[2]
+
+
+def test_the_report_shows_a_seeded_campaigns_seeds_and_calls_its_lifts_estimates(report):
+    report.fill("#filter", "knives")
+    report.locator("#campaigns").get_by_role("button").click()
+    for words in ("Unproven", "Seeds: recipedaily.example.", "Estimated lift"):
+        expect(report.locator("#campaign")).to_contain_text(words)
 
 
 def test_the_map_searches_zooms_and_colours_by_the_servers_lift(report, marked):

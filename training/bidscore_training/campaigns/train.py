@@ -29,7 +29,7 @@ from bidscore_training.embeddings.export import write_embedding
 from bidscore_training.gate import held_back
 from bidscore_training.seeds.given import SeedRequest
 from bidscore_training.seeds.matching import browsing_traffic
-from bidscore_training.seeds.results import SeedsResult, seeds_result
+from bidscore_training.seeds.results import SeedsResult, seeds_results
 
 T = TypeVar("T")
 _MAX_NAMED = 10
@@ -144,7 +144,8 @@ def _train_on(store: Store, new: Todays, options: Options, base: Manifest) -> Ou
         note(f"Warning: {name} had been removed, and is back because it is in these logs.")
     for name in _newly_without_bids(base, manifest):
         note(f"Warning: {name} changed its kind, and its rule cannot price the new one: see `bidscore rules set`.")
-    seeds = {name: seeds_result(store, bids, each) for name, each in new.seeds.items() if bids and name not in held}
+    accepted = {name: each for name, each in new.seeds.items() if name not in held}
+    seeds = seeds_results(store, bids, accepted) if bids else {}
     for name, result in seeds.items():
         for warning in result.warnings:
             note(f"Warning for {name}: {warning}")

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.optimize import brentq
+from scipy.special import logit, logsumexp
 
 from bidscore.arrays import Floats
 from bidscore_training.campaigns.counts import TALLIES, Counts, new_cells, scale_classes
@@ -18,6 +19,7 @@ from bidscore_training.seeds.prior import STRENGTH, Prior
 from bidscore_training.seeds.records import Traffic
 
 ASSUMED_RATE = 0.001
+MAX_LIFT = 50.0  # of any key in the traffic, until outcomes confirm more
 MIN_CONVERTERS = 3  # with fewer, the domains that they went to could point at a person
 _CAUTION = 0.8  # the strength that is served is this many errors under its estimate
 _MIN_STRENGTH = 0.15
@@ -47,10 +49,13 @@ def fit_seeded(campaign: str, prior: Prior, traffic: Traffic, outcomes: Counts |
     table = table.with_keys(list(taught))
     numbers = key_features.numbers(table.keys)
     own = served.own_of(numbers) + _OUTCOMES_FACTOR * np.array([taught.get(key, 0) for key in table.keys])
-    weights = Weights.of(names.times(_OUTCOMES_FACTOR).plus_dense(served.names), {ALWAYS: own})
+    names = names.times(_OUTCOMES_FACTOR).plus_dense(served.names)
+    logits = key_features.logits(names, numbers) + own
+    shares = table.negative_weight / table.negative_weight.sum()
+    factor = _tempering_factor(logits, shares)
+    weights = Weights.of(names.times(factor), {ALWAYS: factor * own})
     # The intercept must be near its final value before guesses from spelling are capped against it.
-    logits = key_features.logits(weights.names, numbers) + own
-    intercept = float(logit(table.base_rate) - np.log(np.average(np.exp(logits), weights=table.negative_weight)))
+    intercept = float(logit(table.base_rate) - logsumexp(factor * logits, b=shares))
     head = Head(intercept, weights, Validation("unproven", "", NO_FIGURES))
     return SeededFit(table, finish(PlacedHead(head, numbers, key_features), table), cautious >= _MIN_STRENGTH)
 
@@ -84,6 +89,15 @@ def without_people(counts: Counts) -> Counts:
         cells[tally] = np.bincount(counts.cells["key"] * by_key, counts.cells[tally], len(keys))
     converters = counts.converters if by_key else np.array([counts.independent_positives])
     return replace(counts, keys=keys, cells=cells, converters=converters, values={}, grouping="rows")
+
+
+def _tempering_factor(logits: Floats, shares: Floats) -> float:
+    """The factor on every logit that brings the top lift down to MAX_LIFT, which leaves their order as it is."""
+
+    def excess(factor: float) -> float:
+        return float(factor * logits.max() - logsumexp(factor * logits, b=shares) - np.log(MAX_LIFT))
+
+    return float(brentq(excess, 0, 1)) if excess(1) > 0 else 1.0
 
 
 def _can_teach(outcomes: Counts) -> bool:

@@ -1,12 +1,13 @@
 """What a buyer is told of a campaign's seeds, so that they can judge them and try again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
 from bidscore.answers import Score
-from bidscore.arrays import in_batches, map_array
+from bidscore.arrays import in_batches, map_array, unit
 from bidscore.features.encoding import nearest
 from bidscore.features.hashing import fingerprints
 from bidscore.scoring.model import Model
@@ -15,10 +16,15 @@ from bidscore.store.manifest import Bids
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.archive import Archive
 from bidscore_training.campaigns.naming import nameable
-from bidscore_training.seeds.records import Seeds
+from bidscore_training.embeddings.checkpoint import Checkpoint
+from bidscore_training.embeddings.state import Snapshot
+from bidscore_training.seeds.records import Brief, Seeds
 
 _SHOWN_MATCHES = 10
-_MIN_SIMILARITY = 0.45  # of a brief's best match
+_MIN_SIMILARITY = 0.5  # of a brief's best match
+_MIN_AGREEMENT = 0.035  # the mean cosine between the browsing of this many of its best matches:
+_JUDGED_MATCHES = 20
+_CENTRE_SAMPLE = 2000
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,42 @@ class SeedsResult:
     warnings: list[str]
 
 
-def seeds_result(store: Store, bids: Bids, seeds: Seeds) -> SeedsResult:
+class _MatchJudge:
+    """Any text resembles some names. If it means something, the sites that it matches also have visitors in common."""
+
+    def __init__(self, store: Store) -> None:
+        checkpoint = Checkpoint(store)
+        snapshot, names = checkpoint.snapshot() if checkpoint.exists() else (None, [])
+        self._snapshot: Snapshot | None = snapshot
+        self._names = set(names)
+        if self._snapshot and names:
+            sample = names[:: len(names) // _CENTRE_SAMPLE + 1]
+            self._centre = self._snapshot.vectors(sample, names=True).mean(axis=0)
+
+    def is_poor(self, brief: Brief) -> bool:
+        if brief.similarity < _MIN_SIMILARITY:
+            return True
+        browsed = [key for key in brief.keys[:_JUDGED_MATCHES] if key in self._names]
+        if self._snapshot is None or len(browsed) < _JUDGED_MATCHES / 2:
+            return False
+        vectors = unit(self._snapshot.vectors(browsed, names=True) - self._centre)
+        cosines = (vectors @ vectors.T)[np.triu_indices(len(browsed), 1)]
+        return bool(cosines.mean() < _MIN_AGREEMENT)
+
+
+def seeds_results(store: Store, bids: Bids, seeds: Mapping[str, Seeds]) -> dict[str, SeedsResult]:
+    if not seeds:
+        return {}
+    judge = _MatchJudge(store)
+    return {name: _result(store, bids, each, judge) for name, each in seeds.items()}
+
+
+def _result(store: Store, bids: Bids, seeds: Seeds, judge: _MatchJudge) -> SeedsResult:
     warnings = [
         f"Nothing matches {brief.text!r} well, so its scores may mean little. Try plain words that a site might have "
         "in its name, or add domains or --descriptions."
         for brief in seeds.briefs
-        if brief.similarity < _MIN_SIMILARITY
+        if judge.is_poor(brief)
     ]
     unseen = seeds.domains
     if bids.embedding:
