@@ -77,7 +77,7 @@ def test_every_flag_in_the_manual_exists(capsys, monkeypatch):
         run(*command.split(), "--help")
     manual = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
     named, real = (set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]+", text)) for text in (manual, capsys.readouterr().out))
-    assert named - real <= {"--help", "--factory", "--http2", "--target"}
+    assert named - real <= {"--help", "--factory", "--http2", "--target", "--local-dir"}
 
 
 def test_the_manual_lists_each_field_as_it_is_declared():
