@@ -120,14 +120,20 @@ def test_each_impression_gets_its_own_score_everywhere(clicks, monkeypatch):
         assert "imps" not in http.post("/v1/score", json=request).json()
 
 
-def test_the_inventory_alone_is_calibrated_and_so_is_a_request_with_no_slot(clicks, logs):
-    later = parquet.read_table(logs / "later", filters=pc.field("campaign") == CAMPAIGN)
-    keys = [key if not key or key.endswith(".example") else f"app:{key}" for key in later["domain"].to_pylist()]
+def test_the_inventory_alone_errs_towards_the_base_rate_and_scores_a_request_with_no_slot(clicks):
+    # So many rows that chance moves each count of clicks by only about 2%.
+    random = np.random.default_rng(0)
+    market = Impressions.make(Web.make(1300, 0, random), 3, random)
+    later = market.draw(1_200_000, np.random.default_rng(1), first_day=14).filter(pc.field("campaign") == CAMPAIGN)
+    domains = later["domain"].combine_chunks().dictionary_encode(null_encoding="encode")
+    keys = [key if not key or key.endswith(".example") else f"app:{key}" for key in domains.dictionary.to_pylist()]
     model = Model.open(clicks).bids
-    alone = model.probabilities(keys)[:, model.columns[CAMPAIGN]]
+    alone = model.probabilities(keys)[np.asarray(domains.indices), model.columns[CAMPAIGN]]
     clicked = np.asarray(later["clicked"])
-    for part in (alone > np.quantile(alone, 0.8), alone <= np.quantile(alone, 0.8)):
-        assert alone[part].sum() == pytest.approx(clicked[part].sum(), rel=0.15)
+    best = alone > np.quantile(alone, 0.8)
+    assert 0.72 < alone[best].sum() / clicked[best].sum() < 1
+    assert 1 < alone[~best].sum() / clicked[~best].sum() < 1.25
+    assert alone.sum() == pytest.approx(clicked.sum(), rel=0.1)
     assert probability(clicks, bid()) == pytest.approx(probability(clicks, bid(imp=[ABOVE]), context=False), rel=0.15)
 
 

@@ -113,12 +113,8 @@ def scale_classes(counts: Counts, max_ratio: float) -> Scaled:
     cannot show whether they were a sample.
     """
     positives = counts.converters.sum()
-    true_ratio = counts.negatives.sum() / positives
-    ratio = min(true_ratio, max_ratio)
-    # Negatives that are scaled down are less noisy than so few would be, so the whole is worth a little more.
-    evidence = positives * (1 + 1 / ratio) / (1 + 1 / true_ratio)
-    positive_scale = evidence / counts.positive_weight.sum()
-    negative_scale = evidence * ratio / counts.negative_weight.sum()
+    positive_scale = positives / counts.positive_weight.sum()
+    negative_scale = min(counts.negatives.sum(), max_ratio * positives) / counts.negative_weight.sum()
     return Scaled(
         counts.cells["positive_weight"] * positive_scale,
         counts.cells["negative_weight"] * negative_scale,

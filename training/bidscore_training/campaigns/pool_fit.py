@@ -17,7 +17,7 @@ from bidscore_training.campaigns.head import Validation, flat_head
 from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.campaigns.logistic import Line, fit_line, log_loss
 from bidscore_training.campaigns.pool import Pool
-from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights
+from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights, name_penalties
 from bidscore_training.campaigns.pool_names import Tallies
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared, finish
 from bidscore_training.campaigns.validation import Figures, HeldOut, confirmed_slope, measure, shrinkage, verdict_of
@@ -119,9 +119,9 @@ def _rounds(pool: Pool, later: Sequence[Flags | None]) -> list[_Round]:
 
 
 def _choose(pool: Pool, first: _Round) -> tuple[Choices, Effects]:
-    """Let one round decide on names and crosses. Also returns that round's fit."""
+    """Let one round decide on crosses and on guesses from spelling. Also returns that round's fit."""
     training, held_out = first.training(pool), first.held_out(pool)
-    model = PoolModel.fit(pool, *training)
+    model = PoolModel.fit(pool, *training, Choices(name_penalties(pool)))
     if pool.crossed_levels:
         crossed = model.with_crosses()
         if log_loss(crossed.full.logits, *held_out) < log_loss(model.full.logits, *held_out) - _MIN_CROSS_GAIN:

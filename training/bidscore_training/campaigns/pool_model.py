@@ -54,17 +54,12 @@ class PoolModel:
         pool: Pool,
         positive: Floats,
         negative: Floats,
-        choices: Choices | None = None,
+        choices: Choices,
         start: Effects | None = None,
     ) -> "PoolModel":
-        """Fit on these weights of each cell's classes.
-
-        With no `choices`, the penalties on names are chosen here. `start` is an earlier full fit with those choices.
-        """
+        """Fit on these weights of each cell's classes. `start` is an earlier full fit with the same choices."""
         tallies = Tallies(pool.by_listing(positive), pool.by_listing(negative))
-        without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
-        pool_names = PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
-        choices = choices or Choices(pool_names.choose_penalties())
+        without_names, pool_names = _before_names(pool, tallies)
         names = pool_names.fit(choices.names)
         traffic = tallies.negative + 1e-9
         centres = np.bincount(pool.listing_campaign, names.logits * traffic) / np.bincount(
@@ -85,6 +80,18 @@ class PoolModel:
     def with_crosses(self) -> "PoolModel":
         full = self.full.with_factors(self.pool.factors(self.pool.crossed_levels))
         return replace(self, full=full, choices=self.choices._replace(crosses=True))
+
+
+def name_penalties(pool: Pool) -> NamePenalties:
+    """Chosen on every cell, by leaving out whole keys, so that a log and its totals get the same."""
+    tallies = Tallies(pool.by_listing(pool.positive), pool.by_listing(pool.negative))
+    return _before_names(pool, tallies)[1].choose_penalties()
+
+
+def _before_names(pool: Pool, tallies: Tallies) -> tuple[Effects, PoolNames]:
+    """The fit of the inventory alone with no names, whose variance the fit of names needs."""
+    without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
+    return without_names, PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
 
 
 class PoolWeights:

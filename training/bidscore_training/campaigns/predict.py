@@ -159,10 +159,12 @@ def _with_capped_guesses(placed: PlacedHead, counts: Counts) -> Head:
     capped = replace(head, guess=head.guess._replace(cap=cap))
     if ALWAYS not in head.weights.by_key:
         return capped
-    # A proven key keeps its score: its own weight takes on what the cap removes.
-    numbers = placed.numbers[proven]
+    # A key's own weight takes on what the cap removes: all of it once the key is proven, and part of it before.
+    converted = np.flatnonzero(counts.converters)
+    numbers = placed.numbers[converted]
+    removed = placed.name_logits(numbers) - replace(placed, head=capped).name_logits(numbers)
     own = head.weights.by_key[ALWAYS].copy()
-    own[proven] += placed.name_logits(numbers) - replace(placed, head=capped).name_logits(numbers)
+    own[converted] += removed * np.minimum(counts.converters[converted] / MIN_PROVING_CONVERTERS, 1) ** 0.5
     return replace(capped, weights=replace(head.weights, by_key=head.weights.by_key | {ALWAYS: own}))
 
 

@@ -9,7 +9,7 @@ from scipy.special import logit, logsumexp
 
 from bidscore.arrays import Floats
 from bidscore_training.campaigns.counts import TALLIES, Counts, new_cells, scale_classes
-from bidscore_training.campaigns.head import ALWAYS, Head, Validation, Weights
+from bidscore_training.campaigns.head import ALWAYS, Guess, Head, Validation, Weights
 from bidscore_training.campaigns.key_features import NameWeights
 from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Line, Penalties, Problem
 from bidscore_training.campaigns.naming import nameable
@@ -23,6 +23,7 @@ MAX_LIFT = 50.0  # of any key in the traffic, until outcomes confirm more
 MIN_CONVERTERS = 3  # with fewer, the domains that they went to could point at a person
 _CAUTION = 0.8  # the strength that is served is this many errors under its estimate
 _MIN_STRENGTH = 0.15
+_SPELLING_SLOPE = 2.0  # a vector from spelling alone is much shorter than a learnt one
 _OUTCOMES_FACTOR = 0.5  # for what a few outcomes say beside the seeds, which nothing can validate
 _PENALTIES = Penalties(features=10.0, own=2.0)
 _MAX_NEGATIVES_PER_POSITIVE = 60
@@ -56,7 +57,7 @@ def fit_seeded(campaign: str, prior: Prior, traffic: Traffic, outcomes: Counts |
     weights = Weights.of(names.times(factor), {ALWAYS: factor * own})
     # The intercept must be near its final value before guesses from spelling are capped against it.
     intercept = float(logit(table.base_rate) - logsumexp(factor * logits, b=shares))
-    head = Head(intercept, weights, Validation("unproven", "", NO_FIGURES))
+    head = Head(intercept, weights, Validation("unproven", "", NO_FIGURES), Guess(slope=_SPELLING_SLOPE))
     return SeededFit(table, finish(PlacedHead(head, numbers, key_features), table), cautious >= _MIN_STRENGTH)
 
 

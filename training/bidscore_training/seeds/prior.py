@@ -21,6 +21,8 @@ from bidscore_training.seeds.records import Brief, Seeds, Traffic
 STRENGTH = Line(shift=0.0, slope=0.8, slope_error=0.5)
 
 MATCHES = 100  # a brief's best matches, which give its direction
+_MATCH_TEMPERATURE = 1.75  # a match counts e times less for each this much that its score is under the best
+_MIN_AGREEMENT = 0.02
 MIN_NAME_SCORE = 2.5  # above this, a learnt domain also gains from its own name
 _NAME_WEIGHT = 0.4
 _TEXT_WEIGHT = 0.6  # for a key that has a description, or nothing but its name
@@ -89,7 +91,7 @@ class PriorMaker:
             numbers = key_features.numbers(brief.keys)
             own[numbers] = np.maximum(own[numbers], self._own_scores(brief, numbers))
             matches = np.flatnonzero(~key_features.guessed[numbers])[:MATCHES]
-            direction += self._towards(numbers[matches], np.exp(brief.scores[matches] - brief.scores[0]))
+            direction += self._towards(numbers[matches], self._match_weights(numbers[matches], brief.scores[matches]))
         own[np.isinf(own)] = 0
 
         numbers = key_features.numbers(seeds.domains)
@@ -102,6 +104,16 @@ class PriorMaker:
         direction = self._standardised(self._standardised(direction) + weight * of_domains)
         listed = np.flatnonzero(own).astype(np.int32)
         return Prior(key_features, NameWeights(direction.astype(np.float32)), listed, own[listed])
+
+    def _match_weights(self, numbers: Ints, scores: Floats) -> Floats:
+        """A name can match by chance, so a site also counts for more when the other matches' visitors go to it."""
+        if not len(numbers):
+            return scores
+        weights = np.exp((scores - scores[0]) / _MATCH_TEMPERATURE)
+        vectors = unit(self._key_features.vectors[numbers] - self._centre)
+        cosines = vectors @ vectors.T
+        np.fill_diagonal(cosines, 0)
+        return weights * np.sqrt((cosines @ weights / weights.sum()).clip(0) + _MIN_AGREEMENT)
 
     def _own_scores(self, brief: Brief, numbers: Ints) -> Floats:
         rests_on_text = brief.described | self._key_features.guessed[numbers]
