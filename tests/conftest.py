@@ -8,6 +8,7 @@ from bidscore.server.app import build_app
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.settings import Settings
 from bidscore.store.versions import Store
+from tests.object_store import WEED, running_bucket
 from tests.support import PATIENT, SMALL_TABLES, succeed
 
 settings.register_profile(
@@ -44,3 +45,11 @@ def client(trained):
     """The plain ASGI application."""
     with TestClient(build_app(Settings(artifacts=trained.root, **PATIENT), Metrics())) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    if not WEED:
+        pytest.skip("SeaweedFS's `weed` is not on PATH")
+    with running_bucket(tmp_path_factory.mktemp("seaweed")) as uri:
+        yield uri

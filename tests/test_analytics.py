@@ -129,7 +129,7 @@ def test_inspect_shows_daily_rates_and_warns_of_a_broken_feed(tmp_path, capsys):
         ("ga4_events_20210122.parquet", "events", 2834, 953),
         ("snowplow_events.csv", "events", 160, 49),
         ("segment_warehouse_pages.csv", "events", 1, 1),
-        ("apache_combined.log.gz", "events", 10_000, 1866),
+        ("apache_combined.log.gz", "events", 10_000, 1713),
         ("webtrackr_visits.csv.gz", "visits", 49_612, 49_493),
     ],
 )

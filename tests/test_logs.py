@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import lzma
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from bidscore.errors import BidscoreError
 from bidscore.inputs import text as text_module
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import File
-from bidscore.inputs.text import zstd
 from bidscore_training.logs.reader import Reader
 from bidscore_training.logs.workspace import workspace
 from tests.support import SMALL_TABLES, bid, refusal, run_json, write_csv
@@ -95,7 +95,8 @@ WAYS = {
     "bars": lambda t: as_csv(t, delimiter="|").encode(),
     "quoted": lambda t: as_csv(t, quoting=csv.QUOTE_ALL).encode(),
     "gzip": lambda t: gzip.compress(as_csv(t).encode()),
-    "zstd": lambda t: zstd.compress(as_csv(t).encode()),
+    "zstd": lambda t: pa.compress(as_csv(t).encode(), "zstd", asbytes=True),
+    "xz": lambda t: lzma.compress(as_csv(t).encode()),
     "mark and crlf": lambda t: as_csv(t, lineterminator="\r\n").encode("utf-8-sig"),
     "old mac, no last newline": lambda t: as_csv(t, lineterminator="\r").encode()[:-1],
     "utf-16": lambda t: as_csv(t, delimiter="\t").encode("utf-16"),
@@ -227,7 +228,7 @@ GOOD = b"visitor,timestamp,domain\n" + b"1,1735725600,a.example\n" * 50
             "user_id and cookie_id could each be the visitor: pass --column",
         ),
         (gzip.compress(GOOD, mtime=0)[:-20], "truncated"),
-        (zstd.compress(GOOD)[:-5], "truncated"),
+        (pa.compress(GOOD, "zstd", asbytes=True)[:-5], "truncated"),
         (as_parquet(CLEAN["visits"])[:-9], "truncated"),
         (as_xlsx(CLEAN["visits"])[:-99], "truncated"),
         (json.dumps(records(CLEAN["visits"]), default=str).encode()[:-9], "truncated"),

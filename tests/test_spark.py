@@ -1,20 +1,25 @@
 import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 import numpy as np
 import pytest
+from pyarrow import fs
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
+from bidscore.inputs.paths import find_files
 from bidscore_training.campaigns import impressions
 from bidscore_training.campaigns.examples import read_examples
 from bidscore_training.campaigns.labelling import label_visits
 from bidscore_training.embeddings.ledger import find_new_rows
 from bidscore_training.embeddings.trails import NEW_VISITS, make_trails
+from bidscore_training.logs import parts
 from bidscore_training.logs.workspace import Workspace, workspace
 from bidscore_training.times import MINUTE
+from tests.object_store import WEED
 from tests.support import refusal
 from tests.test_impression_logs import DV360
 from tests.test_visitor_ids import TABLE_ENTRY, changed_table
@@ -26,8 +31,10 @@ pytestmark = [
 
 
 @pytest.fixture(scope="module")
-def spark():
-    """A cluster of two executor processes, on loopback."""
+def spark(request):
+    """A cluster of two executor processes, on loopback. They inherit the object store's credentials."""
+    if WEED:
+        request.getfixturevalue("bucket")
     pyspark = pytest.importorskip("pyspark")
     settings = "--conf spark.sql.shuffle.partitions=3 --conf spark.sql.adaptive.enabled=false pyspark-shell"
     with pytest.MonkeyPatch.context() as patch:
@@ -120,6 +127,29 @@ def test_both_engines_give_the_same_counts_of_impressions(spark, world, tmp_path
         embedded, clustered = (plain(impressions.read_impressions(space, [tmp_path / "a.csv"])) for space in spaces)
     assert embedded == clustered
     assert (len(embedded), sum(len(each[2]) for each in embedded) < 4000) == (4, True)
+
+
+@pytest.mark.parametrize("place", ["disk", "object store"])
+def test_large_files_are_split_and_every_row_keeps_its_line(spark, logs, tmp_path, monkeypatch, request, place):
+    folder = tmp_path / "large"
+    folder.mkdir()
+    text = (logs / "visits/a.csv").read_text()
+    (folder / "a.csv").write_text(f"A title\n\n{text}\n{text}")
+    rows = duckdb.read_parquet(str(logs / "visits/c.parquet"))
+    rows.write_parquet(str(folder / "b.parquet"), row_group_size=2048, compression="uncompressed")
+    if place == "object store":
+        uri = f"{request.getfixturevalue('bucket')}/large"
+        fs.copy_files(str(folder), uri)
+        folder = Path(uri)
+    monkeypatch.setattr(parts, "PART_BYTES", 50_000)
+    assert all(len(parts.split(file, "visits", Reading())) > 1 for file in find_files([folder], tmp_path))
+    found = []
+    with both(spark, tmp_path) as spaces:
+        for space in spaces:
+            space.read(visits=[folder])
+            found.append((space.accounts, space.engine.fetch("SELECT * FROM visits ORDER BY file, line").to_pylist()))
+    assert found[0] == found[1]
+    assert (len(found[0][1]), found[0][0]["visits"][0].dropped[-1].lines) == (8999, [2004, 4007])
 
 
 def test_an_executors_refusal_reaches_the_user(spark, logs, tmp_path, capsys):

@@ -1,13 +1,20 @@
 """CSV that is safe to open in a spreadsheet."""
 
-import csv
+import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 
 def write_rows(output: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    cells = ([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    csv.writer(output, lineterminator="\n").writerows(cells)
+    output.writelines(",".join(map(_cell, row)) + "\n" for row in rows)
+
+
+def _cell(value: object) -> str:
+    """Python's csv module would leave a semicolon or a tab unquoted, and many spreadsheets split cells there."""
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = _as_text(value)
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;\t"\n]', text) else text
 
 
 def _as_text(cell: str) -> str:

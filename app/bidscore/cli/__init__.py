@@ -17,7 +17,9 @@ from bidscore.signals import Stopped, stopping_on_signals
 from bidscore.write_errors import WriteError, cause_of, is_out_of_room
 
 _TRAIN = (
+    "crawlerdetect",
     "duckdb",
+    "fsspec",
     "huggingface_hub",
     "llvmlite",
     "numba",

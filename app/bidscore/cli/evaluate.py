@@ -58,7 +58,7 @@ def campaigns(
     store = Store(artifacts)
     model = Model.open(store, version)
     replayed = None
-    with workspace(reading) as space:
+    with workspace(reading, store=store) as space:
         if impressions:
             space.read(impressions=impressions)
             goal = choose_goal(space, goal or trained_goal(model, space))

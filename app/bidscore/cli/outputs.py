@@ -72,7 +72,7 @@ def report(
     from bidscore_training.logs.workspace import workspace
     from bidscore_training.report.build import write_report
 
-    with workspace(reading) as space:
+    with workspace(reading, store=Store(artifacts)) as space:
         written = write_report(
             Store(artifacts), version, read_examples(space, examples, negative_rate) if examples else (), output
         )

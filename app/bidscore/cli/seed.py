@@ -53,10 +53,10 @@ def seed(
     from bidscore_training.seeds.given import seed_request, typed_seeds
     from bidscore_training.seeds.results import best_sites
 
-    given = typed_seeds(campaign, brief or [], domain or [])
-    (name,) = given
     store = Store(artifacts)
-    with workspace(reading) as space:
+    with workspace(reading, store=store) as space:
+        given = typed_seeds(space.spellings.of(campaign.strip()), brief or [], domain or [])
+        (name,) = given
         request = seed_request(space, given, descriptions, domains, text_model)
     outcome = train_campaigns(store, (), Options(threads=cores(threads), publish=not no_publish, force=force), request)
     if name in outcome.held:

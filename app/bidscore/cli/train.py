@@ -173,7 +173,7 @@ def campaigns(
     if (descriptions or domains) and not seeds:
         raise BidscoreError("--descriptions and --domains go with --seeds")
     options = Options(head, names, cores(threads), not no_publish, force)
-    with workspace(reading, spark_master(engine, master)) as space:
+    with workspace(reading, spark_master(engine, master), Store(artifacts)) as space:
         request = seed_request(space, read_seeds(space, seeds), descriptions, domains, text_model) if seeds else None
         outcome = train_campaigns(Store(artifacts), sources.read(space) if sources else (), options, request)
     if json:

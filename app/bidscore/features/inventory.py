@@ -14,7 +14,7 @@ _APPLE_STORE = re.compile(r"(?:^|[/.])apple\.com/(?:.*[/?&])?id=?([0-9]{1,20})(?
 _OTHER_STORES = re.compile(r"(?:[?&](?:id|asin)=|/dp/|roku\.com/(?:[a-z-]+/)?details/)([a-z0-9_.-]+)")
 _LONGEST_STORE_URL = 1024
 _BUNDLE_STARTS = frozenset({"com", "org", "net", "io"})
-_HOST_ENDS = frozenset({"com", "org", "net", "edu", "gov", "mil", "info", "biz", "example", "test", "invalid"})
+HOST_ENDS = frozenset({"com", "org", "net", "edu", "gov", "mil", "info", "biz", "example", "test", "invalid"})
 
 
 def request_inventory(request: BidRequest) -> tuple[str | None, str | None]:
@@ -74,7 +74,7 @@ def _looks_like_bundle(text: str) -> bool:
     if _APPLE_ID.fullmatch(text):
         return True
     first, last = text.partition(".")[0], text.rpartition(".")[2]
-    if first == text or len(last) <= 2 or last in _HOST_ENDS or not _BUNDLE.fullmatch(text):
+    if first == text or len(last) <= 2 or last in HOST_ENDS or not _BUNDLE.fullmatch(text):
         return False
     if first in _BUNDLE_STARTS:
         return text.count(".") > 1 or not _is_top_level(last)

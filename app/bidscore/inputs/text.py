@@ -1,130 +1,114 @@
 """A file's bytes and its text, whatever its compression, encoding and line ends."""
 
-import codecs
-import gzip
 import io
 import os
 import re
-import select
-import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, cast
+from typing import IO
+
+import chardet
+from xopen import xopen
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.paths import File
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-BLOCK = 1 << 23
+BLOCK = 1 << 24
+MAX_LINE = 1 << 24
 UNDECODED = "\ufffd"
+WINDOWS_1252 = "cp1252"
 PARQUET = b"PAR1"
-BINARY_TABLES = (PARQUET, b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # and workbooks, new and old
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # new and old
 
-_GZIP, _ZSTD = (b"\x1f\x8b",), (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+# A few bytes cannot tell other code pages apart, so those are left to --encoding.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS_1252)
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
-_BINARY = re.compile(rb"[\x00-\x08]")
+_SAMPLE = 80
+
+
+@contextmanager
+def inflating(raw: IO[bytes], name: str) -> Iterator[IO[bytes]]:
+    """`raw` is opened by its descriptor, so that xopen goes by the content. pzstd's files show only by their name."""
+    try:
+        with xopen(raw, "rb", threads=0, format="zst" if name.endswith(".zst") else None) as opened:
+            yield opened
+    except Exception as fault:  # each decompressor has errors of its own
+        if isinstance(fault, BidscoreError | MemoryError) or getattr(fault, "errno", None):
+            raise
+        raise BidscoreError(f"{name} is truncated or damaged: it does not inflate") from None
 
 
 @contextmanager
 def open_bytes(file: File) -> Iterator[IO[bytes]]:
-    try:
-        with file.path.open("rb") as raw:
-            start = raw.peek(4)
-            opener = gzip.open if start.startswith(_GZIP) else zstd.open if start.startswith(_ZSTD) else None
-            yield cast(IO[bytes], opener(raw)) if opener else raw
-    except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError):
-        raise BidscoreError(f"{file.name} is truncated or damaged: it does not inflate") from None
+    with os.fdopen(os.open(file.path, os.O_RDONLY), "rb") as raw, inflating(raw, file.name) as opened:
+        yield opened
 
 
 def first_bytes(file: File) -> bytes:
     with open_bytes(file) as opened:
-        return opened.read(4096)
+        return opened.read(_SAMPLE)
 
 
 def find_encoding(file: File, given: str | None) -> str:
     if given:
-        return _known(given)
-    start = first_bytes(file)
-    for marks, name in _MARKS:
-        if start.startswith(marks):
-            return name
-    if start.count(0) > len(start) / 4:
-        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    if len(_BINARY.findall(start)) > len(start) / 100:
-        raise BidscoreError(f"{file.name} is not text, Parquet or xlsx, plain or in gzip or zstd")
-    whole = broken = 0
-    western = True
-    with open_bytes(file) as opened:
-        while block := opened.read(BLOCK) + opened.readline(BLOCK):
-            if not block.isascii():
-                text = block.decode(errors="replace")
-                lost = text.count(UNDECODED) - block.count(UNDECODED.encode())
-                whole, broken = whole + len(text) - len(text.encode("ascii", "ignore")) - lost, broken + lost
-                western = western and not (lost and _NOT_WESTERN.search(block))
-    if broken <= whole:
-        return "utf-8"
-    if not western:
+        return known_encoding(given)
+    sample = _telling_bytes(file)
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if encoding is None:
+        raise BidscoreError(f"{file.name} is not text, Parquet or xlsx, plain or compressed")
+    if encoding == WINDOWS_1252 and _NOT_WESTERN.search(sample):
         raise BidscoreError(f"{file.name} is not in UTF-8 or a Western encoding: name its own with --encoding")
-    return "cp1252"
+    return encoding
 
 
-def text_blocks(file: File, encoding: str) -> Iterator[str]:
-    """Whole lines, each ended by a line feed. Bytes that the encoding lacks become UNDECODED."""
+def _telling_bytes(file: File) -> bytes:
+    """The start of a file that has zero bytes there, or else the first text that is not ASCII."""
     with open_bytes(file) as opened:
-        text = io.TextIOWrapper(opened, encoding, errors="replace")
-        try:
-            while block := text.read(BLOCK) + text.readline():
-                yield _tidied(block)
-        except UnicodeError as fault:
-            raise BidscoreError(f"{file.name} is not {encoding}: {fault}") from None
+        block = opened.read(_SAMPLE)
+        if b"\0" in block:
+            return block
+        while block and block.isascii():
+            block = opened.read(1 << 16)
+        return re.sub(rb"^[\x00-\x7f]+", b"", block + opened.readline(_SAMPLE))[:_SAMPLE]
 
 
-def arriving_blocks(descriptor: int, encoding: str | None) -> Iterator[str]:
-    """Like `text_blocks`, as soon as lines arrive on a pipe. Each idle second gives an empty block."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_known(encoding or "utf-8"))("replace"), True)
-    rest, first = "", True
-    while True:
-        pieces: list[bytes] = []
-        while len(pieces) < 32 and select.select([descriptor], [], [], 0.02 if pieces else 1)[0]:
-            pieces.append(os.read(descriptor, 1 << 16))
-            if not pieces[-1]:
-                break
-        if first and pieces:
-            first = False
-            if pieces[0].startswith((*_GZIP, *_ZSTD, *BINARY_TABLES)):
-                raise BidscoreError("standard input must be plain text: inflate it first, or name the file")
-        ended = pieces[-1:] == [b""]
-        rest += decoder.decode(b"".join(pieces), ended)
-        end = len(rest) if ended or len(rest) > BLOCK else rest.rfind("\n") + 1
-        yield _tidied(rest[:end]) if end else ""
-        rest = rest[end:]
-        if ended:
-            return
-
-
-def starts_like_json(text: str) -> bool:
-    return bool(re.match(r"\s*(\{|\[\s*[{\]])", text))
-
-
-def _tidied(block: str) -> str:
-    """A byte-order mark can also stand in the middle, where two files were joined."""
-    block = block.replace("\ufeff", "").removesuffix("\x1a")
-    return block if block.endswith("\n") else block + "\n"
-
-
-def _known(encoding: str) -> str:
+def known_encoding(encoding: str) -> str:
     try:
         "a".encode(encoding)
     except LookupError:
         raise BidscoreError(f"--encoding {encoding}: no such encoding; try utf-8, cp1251 or shift_jis") from None
     return encoding
+
+
+@contextmanager
+def open_text(file: File, encoding: str) -> Iterator[IO[str]]:
+    """Bytes that the encoding lacks become UNDECODED."""
+    with open_bytes(file) as opened:
+        try:
+            yield io.TextIOWrapper(opened, encoding, errors="replace")
+        except UnicodeError as fault:
+            raise BidscoreError(f"{file.name} is not {encoding}: {fault}") from None
+
+
+def text_blocks(file: File, encoding: str) -> Iterator[str]:
+    """Whole lines, each ended by a line feed."""
+    with open_text(file, encoding) as text:
+        while block := text.read(BLOCK) + read_line(text, file.name):
+            yield tidied(block)
+
+
+def read_line(text: IO[str], name: str) -> str:
+    line = text.readline(MAX_LINE)
+    if len(line) == MAX_LINE:
+        raise BidscoreError(f"{name} has a line of over {MAX_LINE >> 20} million characters, the limit for one row")
+    return line
+
+
+def tidied(block: str) -> str:
+    """A byte-order mark can also stand in the middle, where two files were joined."""
+    block = block.replace("\ufeff", "").removesuffix("\x1a")
+    return block if block.endswith("\n") else block + "\n"
+
+
+def starts_like_json(text: str) -> bool:
+    return bool(re.match(r"\ufeff?\s*(\{|\[\s*[{\]])", text))

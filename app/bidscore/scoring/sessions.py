@@ -43,7 +43,7 @@ class SiteModel:
             if start:
                 yield
             now = walk.advance(request.events[start : start + _VIEWS_PER_SLICE])
-        page = Page(page_key(request.events[-1].page), now.page != self.map.unknown)
+        page = Page(page_key(request.events[-1].page, self.site.key_rules), now.page != self.map.unknown)
         next_pages = self.next_pages(now, request.top)
         forecast, ahead, likeliest, reach = list[Step](), now, next_pages, 1.0
         while likeliest and len(forecast) < request.horizon:
@@ -94,7 +94,8 @@ class Walk:
 
     def inputs(self, events: Sequence[Event], *, normalised: bool = False) -> dict[str, Array]:
         site, history, timed = self._model.map, self._history, self._model.site.has_dwell
-        prints = fingerprints([event.page if normalised else page_key(event.page) for event in events])
+        rules = self._model.site.key_rules
+        prints = fingerprints([event.page if normalised else page_key(event.page, rules) for event in events])
         pages, actions = site.find(prints), list[float]()
         for event, identity in zip(events, prints.tolist(), strict=True):
             if self.last:

@@ -98,6 +98,7 @@ class Site(Struct, frozen=True):
     metrics: dict[str, float | None]
     probes: list[Probe] = []
     evidence: Evidence = Evidence()
+    key_rules: int = 1
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bidscore.answers import Summary
 from bidscore.console import note
 from bidscore.errors import BidscoreError
+from bidscore.features.pages import KEY_RULES
 from bidscore.scoring.model import Model
 from bidscore.store.formats import Format
 from bidscore.store.manifest import Manifest, Probe, Site
@@ -100,6 +101,7 @@ def build_site(
         1.0,
         not np.isnan(fitted.dwell).all(),
         {},
+        key_rules=KEY_RULES,
     )
     exported = Model(store, Manifest(sites={name: site}))
     served = exported.site(name)

@@ -10,7 +10,7 @@ import numpy as np
 from bidscore.arrays import Flags, Floats, Ints
 from bidscore.console import note
 from bidscore.features.history import ACTIONS, History
-from bidscore_training.logs.sessions import telling_pages
+from bidscore_training.logs.sessions import event_warnings
 from bidscore_training.logs.workspace import Workspace
 from bidscore_training.spans import span_of
 from bidscore_training.times import iso
@@ -64,7 +64,7 @@ class Views:
 def read_views(space: Workspace, events: Sequence[Path], links: Path | None = None) -> tuple[Views, Links | None]:
     space.read(events=events, **({"links": [links]} if links else {}))
     engine = space.engine
-    for warning in telling_pages(engine):
+    for warning in event_warnings(engine, space.reading):
         note(f"Warning: {warning}")
     keys = engine.fetch("SELECT DISTINCT page FROM views ORDER BY page")[0].to_pylist()
     found = engine.fetch(

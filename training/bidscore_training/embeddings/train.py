@@ -17,7 +17,6 @@ from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import STANDARD_INPUT, File
-from bidscore.inputs.text import arriving_blocks
 from bidscore.store.manifest import Hashing
 from bidscore.store.versions import Store
 from bidscore_training.embeddings.checkpoint import Checkpoint
@@ -27,6 +26,7 @@ from bidscore_training.embeddings.state import State
 from bidscore_training.embeddings.stream import Pairing
 from bidscore_training.embeddings.trails import NEW_VISITS, make_trails
 from bidscore_training.logs.account import require_few_bad, require_usable, tell
+from bidscore_training.logs.arriving import arriving_blocks
 from bidscore_training.logs.reader import Reader
 from bidscore_training.logs.workspace import Workspace, check_reading, require_rules_used
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bidscore.console import note
 from bidscore.errors import BidscoreError
+from bidscore.inputs.text import WINDOWS_1252
 
 SHOWN_LINES = 5
 
@@ -35,6 +36,9 @@ class FileAccount:
     dropped: list[Dropped] = field(default_factory=list)
     ignored: dict[str, int] = field(default_factory=dict)
     site_names: int = 0
+    encoding: str = "utf-8"
+    titled_zone: str | None = None
+    host_like_a_bundle: str | None = None
 
     @property
     def rows(self) -> int:
@@ -47,12 +51,30 @@ class FileAccount:
         found.rows += rows
         found.lines = [*found.lines, *lines][:SHOWN_LINES]
 
+    def add(self, later: "FileAccount") -> None:
+        """Take in the account of the file's next part."""
+        self.read += later.read
+        self.site_names += later.site_names
+        self.host_like_a_bundle = self.host_like_a_bundle or later.host_like_a_bundle
+        self.encoding = later.encoding if self.encoding == "utf-8" else self.encoding
+        for each in later.dropped:
+            self.drop(each.reason, each.rows, each.lines, bad=each.bad)
+        for column, values in later.ignored.items():
+            self.ignore(column, values)
+
     def ignore(self, column: str, values: int) -> None:
         if values:
             self.ignored[column] = self.ignored.get(column, 0) + values
 
     def remarks(self) -> list[str]:
-        assumed = [f"Read {self.file} as Windows-1252; --encoding names another."] * ("cp1252" in self.format)
+        assumed = [f"Read {self.file} as Windows-1252; --encoding names another."] * (self.encoding == WINDOWS_1252)
+        if self.titled_zone:
+            assumed.append(f"Times in {self.file} are in {self.titled_zone}, as its title says; --timezone overrules.")
+        if self.host_like_a_bundle:
+            assumed.append(
+                f"{self.host_like_a_bundle} in {self.file} could be an app's bundle, and is read as a site. "
+                "Put bundles in a column named bundle, or start them with app:."
+            )
         if self.site_names:
             assumed.append(
                 f"{self.site_names:,} rows of {self.file} name a site but no domain or app, so the name is read as "

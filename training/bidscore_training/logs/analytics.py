@@ -1,72 +1,45 @@
-"""Where a site's logs keep sessions, pages and events: plain tables, GA4, Snowplow, Segment and access logs."""
+"""Where a site's logs keep sessions, pages and events. Each layout gives None for a file that is not of its kind."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from bidscore_training.logs.formats.access import ACCESS_LOG
 from bidscore_training.logs.headings import Cell, Headings, Layout, either, sql
-from bidscore_training.logs.schema import CONVERTED, EVENT_NAME, PAGE_VIEWED, SESSION, TABLES, VISITOR
+from bidscore_training.logs.requests import request_log
+from bidscore_training.logs.schema import (
+    CONVERTED,
+    DWELL,
+    EVENT_NAME,
+    HOST,
+    PAGE_VIEWED,
+    SESSION,
+    TABLES,
+    VISITOR,
+)
+from bidscore_training.logs.site_cells import (
+    NOT_CONVERTED,
+    first_person,
+    identity,
+    in_order_of,
+    named_events,
+    visitors_session,
+    when_submitted,
+    whole_page,
+)
 from bidscore_training.logs.tracking import SHARED_ID, is_shared, personal
 
-ANALYTICS_HEADINGS = ("event_params", "domain_sessionid", "derived_tstamp", "se_action")
-POST = "http_post"
+ANALYTICS_HEADINGS = ("event_params", "domain_sessionid", "derived_tstamp", "se_action", "request_method", "status")
 
-_NOT_CONVERTED = Cell("'0'", "from --conversion")
-_VIEW_NAMES = "('page_view', 'pageview', 'page view', 'page', '$pageview', 'page_viewed', 'page viewed')"
 _GA4_PARAMETERS = '[{"key": "VARCHAR", "value": {"string_value": "VARCHAR", "int_value": "VARCHAR", "double_value": "VARCHAR", "float_value": "VARCHAR"}}]'  # noqa: E501
-_BOTS = (
-    r"(?i)bot\b|bot[/_;)-]|crawl|spider|slurp|scrap|archiver|feed|rss|fetch|preview|monitor|pingdom|headless|lighthouse"
-    r"|facebookexternalhit|https?://|curl|wget|python|java/|ruby|perl|libwww|go-http|okhttp|httpclient|probe|healthcheck"
-)
-_ASSETS = (
-    r"(?i)^[^?#]*\.(css|m?js|map|json|xml|txt|rss|atom|png|jpe?g|gif|svgz?|ico|webp|avif|bmp|woff2?|ttf|otf|eot|swf"
-    r"|mp[34]|m4[av]|webm|og[gv]|wav|mov|pdf|zip|gz|tgz|bz2|xz|tar|jar|deb|rpm|gem|exe|dmg|wasm|webmanifest)([?#]|$)"
-)
+_GA4_ORDER = ("batch_page_id", "batch_ordering_id", "batch_event_index")
+# Unlike a user's id, these do not change when the visitor signs in.
+_BROWSER_IDS = ("user_pseudo_id", "client_id", "device_id", "cookie_id", "full_visitor_id", "visitor_id", "visitor")
+# Beside a column of events, uuid is the event's own id.
+_EVENTS_VISITOR = replace(VISITOR, headings=VISITOR.headings[:-1])
+_SURE_CONVERTED = replace(CONVERTED, headings=CONVERTED.headings[:1])
 
 
-def site_layout(headings: Headings, timestamp: Callable[[Headings], Cell | None]) -> Layout:
-    if headings.source.format.startswith(ACCESS_LOG):
-        return _access_log(headings)
-    converted = headings.column(replace(CONVERTED, headings=CONVERTED.headings[:1]))
-    if not converted:
-        for recognised, read in (
-            (headings.has("user_pseudo_id") and headings.has("event_params", "page_location"), _ga4),
-            (headings.has("domain_sessionid", "derived_tstamp"), _snowplow),
-            (headings.has("anonymous_id"), _segment),
-        ):
-            if recognised:
-                layout = read(headings)
-                chosen = {column.name: cell for column in TABLES["events"] if (cell := headings.chosen(column.name))}
-                return replace(layout, cells=layout.cells | chosen)
-    session = headings.column(SESSION)
-    visitor = None if session else headings.column(VISITOR)
-    aside = {SHARED_ID: is_shared(visitor)} if visitor else {}
-    cells = _identity(session, visitor)
-    cells |= {"page": headings.column(PAGE_VIEWED), "timestamp": timestamp(headings)}
-    cells["dwell_seconds"] = headings.column(next(c for c in TABLES["events"] if c.name == "dwell_seconds"))
-    if not converted and (event := headings.column(EVENT_NAME)):
-        return Layout("table of events", cells | _named(event), aside)
-    by_page = _NOT_CONVERTED if getattr(headings.reading, "conversion", ()) else None
-    return Layout("table", cells | {"converted": converted or headings.column(CONVERTED) or by_page}, aside)
-
-
-def _identity(session: Cell | None, visitor: Cell | None) -> dict[str, Cell | None]:
-    """Where there is no session id, the visitor's stands in and is cut at pauses."""
-    stand_in = visitor and Cell(visitor.sql, f"{visitor.shown}, cut at pauses")
-    return {"session_id": either(session, stand_in), "uncut": Cell(f"({sql(session)} IS NULL)::VARCHAR", "")}
-
-
-def _first_person(headings: Headings, *names: str) -> Cell | None:
-    """In each row, the first of these ids that stands for one person."""
-    return either(*(personal(headings.cell(name)) for name in names))
-
-
-def _named(event: Cell | None) -> dict[str, Cell | None]:
-    other = event and Cell(f"CASE WHEN lower({event.sql}) NOT IN {_VIEW_NAMES} THEN {event.sql} END", event.shown)
-    return {"event": other, "converted": _NOT_CONVERTED}
-
-
-def _ga4(headings: Headings) -> Layout:
+def _ga4(headings: Headings, timestamp: Cell | None) -> Layout | None:
+    if not (headings.has("user_pseudo_id") and headings.has("event_params", "page_location")):
+        return None
     parameters = headings.cell("event_params")
 
     def parameter(key: str) -> Cell | None:
@@ -76,58 +49,93 @@ def _ga4(headings: Headings) -> Layout:
         listed = f"try(from_json({parameters.sql}, '{_GA4_PARAMETERS}'))"
         return Cell(f"[coalesce({slots}) FOR p IN {listed} IF p.key = '{key}'][1]", f"event_params.{key}")
 
-    visitor, number = headings.cell("user_pseudo_id"), parameter("ga_session_id")
-    # The number is only the second at which the session began, which visitors share.
-    whole = rf"{sql(visitor)} || ' ' || regexp_replace({sql(number)}, '\.0$', '')"
-    event, page, time = headings.cell("event_name"), parameter("page_location"), headings.cell("event_timestamp")
-    cells = _identity(number and Cell(whole, "user_pseudo_id and ga_session_id"), personal(visitor))
-    cells |= _named(event)
-    cells |= {"page": page, "timestamp": time, "form": either(parameter("form_id"), parameter("form_name"))}
-    cells["event_id"] = time and Cell(f"concat_ws(' ', {sql(visitor)}, {time.sql}, {sql(event)}, {sql(page)})", "")
+    visitor = headings.cell("user_pseudo_id")
+    event = headings.cell("event_name")
+    page = parameter("page_location")
+    time = headings.cell("event_timestamp") or timestamp
+    session = visitors_session(parameter("ga_session_id") or headings.cell("session_id"), visitor)
+    cells = identity(session, personal(visitor)) | named_events(headings, event)
+    cells |= {
+        "page": page,
+        "timestamp": time,
+        "form": when_submitted(parameter("form_id"), event),
+        "form_name": when_submitted(parameter("form_name"), event),
+        "sequence": in_order_of(*map(headings.cell, _GA4_ORDER)),
+    }
+    parts = (visitor, time, event, page, cells["sequence"])
+    cells["event_id"] = time and Cell(f"concat_ws(' ', {', '.join(map(sql, parts))})", "")
     return Layout("GA4 export", cells, lenient=("session_id",))
 
 
-def _snowplow(headings: Headings) -> Layout:
-    cells = _identity(headings.cell("domain_sessionid"), _first_person(headings, "domain_userid", "network_userid"))
-    cells |= _named(headings.first("se_action", "event_name", "event"))
+def _snowplow(headings: Headings, _: Cell | None) -> Layout | None:
+    if not headings.has("domain_sessionid", "derived_tstamp"):
+        return None
+    event = headings.first("se_action", "event_name", "event")
+    cells = identity(headings.cell("domain_sessionid"), first_person(headings, "domain_userid", "network_userid"))
+    cells |= named_events(headings, event)
     cells |= {
-        "page": headings.first("page_urlpath", "page_url"),
+        "page": whole_page(*map(headings.cell, ("page_urlpath", "page_url", "page_urlquery", "page_urlfragment"))),
         "timestamp": headings.first("derived_tstamp", "collector_tstamp"),
-        "form": headings.cell("se_category"),
+        "form": when_submitted(headings.cell("se_category"), event),
         "event_id": headings.cell("event_id"),
     }
     return Layout("Snowplow events", cells, lenient=("session_id",))
 
 
-def _segment(headings: Headings) -> Layout:
+def _segment(headings: Headings, _: Cell | None) -> Layout | None:
     """The warehouse's tables of pages and of tracks, or the messages themselves."""
-    cells = _identity(None, _first_person(headings, "anonymous_id", "user_id")) | _named(
-        headings.first("event", "type")
-    )
-    paths = ("path", "properties.path", "context.page.path", "url", "properties.url", "context.page.url", "page")
+    if not headings.has("anonymous_id"):
+        return None
+    parts = (headings.first(name, f"properties.{name}", f"context.page.{name}") for name in ("path", "url", "search"))
+    cells = identity(None, first_person(headings, "anonymous_id", "user_id"))
+    cells |= named_events(headings, headings.first("event", "type"))
     cells |= {
-        "page": headings.first(*paths) or Cell("NULL::VARCHAR", ""),
+        "page": either(whole_page(*parts), headings.cell("page")) or Cell(sql(None), ""),
         "timestamp": headings.cell("timestamp"),
         "event_id": headings.first("message_id", "id"),
     }
     return Layout("Segment events", cells, lenient=("session_id", "page"))
 
 
-def _access_log(headings: Headings) -> Layout:
-    address, method, target, status, agent = (
-        sql(headings.cell(name)) for name in ("address", "method", "target", "status", "agent")
-    )
-    cells = _identity(None, Cell(f"concat_ws(' ', {address}, {agent})", "address and agent")) | {
-        "page": Cell(f"CASE WHEN {method} = 'GET' THEN {target} END", "a GET's target"),
-        "timestamp": headings.cell("time"),
-        "event": Cell(f"CASE WHEN {method} = 'POST' THEN '{POST}' END", ""),
-        "form": Cell(f"CASE WHEN {method} = 'POST' THEN {target} END", "a POST's target"),
-        "converted": _NOT_CONVERTED,
-    }
-    aside = {
-        "an asset": f"{method} <> 'POST' AND regexp_matches({target}, '{_ASSETS}')",
-        "a bot": f"regexp_matches({agent}, '{_BOTS}')",
-        "neither GET nor POST": f"coalesce({method}, '') NOT IN ('GET', 'POST')",
-        "an error or a redirect": f"if({method} = 'GET', {status} NOT IN ('200', '304'), {status} >= '400')",
-    }
-    return Layout("page requests", cells, aside)
+# A file with no column of conversions is tried against these, in this order.
+VENDORS = (_ga4, _snowplow, _segment, request_log)
+
+
+def site_layout(headings: Headings, timestamp: Cell | None) -> Layout:
+    vendors = () if headings.column(_SURE_CONVERTED) else VENDORS
+    if layout := next(filter(None, (vendor(headings, timestamp) for vendor in vendors)), None):
+        chosen = {column.name: cell for column in TABLES["events"] if (cell := headings.chosen(column.name))}
+        layout = replace(layout, cells=layout.cells | chosen)
+    else:
+        layout = _table(headings, timestamp)
+    page = layout.cells["page"]
+    return replace(layout, cells=layout.cells | {"host": page and Cell(page.sql, "", HOST)})
+
+
+def _table(headings: Headings, timestamp: Cell | None) -> Layout:
+    converted = headings.column(_SURE_CONVERTED)
+    event = None if converted else headings.column(EVENT_NAME)
+    session = headings.column(SESSION)
+    if session:
+        visitor = headings.chosen("visitor") or next(filter(None, map(headings.cell, _BROWSER_IDS)), None)
+        is_own = f"{sql(visitor)} IS NULL OR NOT regexp_full_match({session.sql}, '-?[0-9.]+')"
+        joined = visitors_session(session, visitor) or session
+        session = Cell(f"if({is_own}, {session.sql}, {joined.sql})", joined.shown) if visitor else session
+    else:
+        visitor = headings.column(_EVENTS_VISITOR if event else VISITOR)
+    aside = {SHARED_ID: is_shared(visitor)} if visitor and not session else {}
+    cells = identity(session, visitor)
+    cells |= {"page": _page(headings), "timestamp": timestamp, "dwell_seconds": headings.column(DWELL)}
+    cells["sequence"] = in_order_of(*map(headings.cell, _GA4_ORDER))
+    if event:
+        return Layout("table of events", cells | named_events(headings, event), aside)
+    by_page = NOT_CONVERTED if getattr(headings.reading, "conversion", ()) else None
+    return Layout("table", cells | {"converted": converted or headings.column(CONVERTED) or by_page}, aside)
+
+
+def _page(headings: Headings) -> Cell | None:
+    if chosen := headings.chosen("page"):
+        return chosen
+    page = headings.column(PAGE_VIEWED)
+    urls = (cell for cell in map(headings.cell, ("page_url", "page_location", "url")) if cell and cell != page)
+    return whole_page(page, next(urls, None))

@@ -14,6 +14,7 @@ from bidscore_training.logs.coded import Coded
 from bidscore_training.logs.database import Database, compute
 from bidscore_training.logs.formats.source import Source
 from bidscore_training.logs.headings import Headings, Layout
+from bidscore_training.logs.prefetch import prefetched
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class CellReader:
     def __init__(self, headings: Headings, layout: Layout, db: Database) -> None:
         self._db = db
         self._places = sorted(headings.places | headings.incidental_places)
+        self._time = (time := layout.cells.get("timestamp")) and time.sql
         self._headings = {f"t{place}": headings.source.headings[place] for place in headings.places}
         cells = [each for cell in (layout.cells | layout.extras).values() if cell for each in cell.with_fallbacks()]
         computed = [cell.sql for cell in cells if not re.fullmatch(r"t\d+", cell.sql)]
@@ -45,8 +47,10 @@ class CellReader:
 
     def blocks(self, source: Source) -> Iterator[Cells]:
         """The file's own cells. This uses no database, so it may run in another thread."""
-        for block in source.blocks(self._places):
-            texts = {f"t{place}": _trimmed(block[f"c{place}"]) for place in self._places}
+        for block in prefetched(source.blocks(self._places)):
+            texts = {
+                f"t{place}": _trimmed(block[f"c{place}"], is_time=f"t{place}" == self._time) for place in self._places
+            }
             faults = block["fault"]
             faultless = faults.null_count == len(block)
             coded_faults = Coded.constant(None, pa.string(), len(block)) if faultless else Coded.of(faults)
@@ -75,7 +79,9 @@ class CellReader:
         return repeated
 
 
-def _trimmed(column: Any) -> Coded:
-    coded = Coded.of(column)
+def _trimmed(column: Any, *, is_time: bool) -> Coded:
+    """Times to the second seldom repeat, and Arrow parses them faster than it finds those that do."""
+    is_varied = is_time and column.type == pa.string() and len(column[:1000].unique()) > 900
+    coded = Coded(column.combine_chunks(), np.arange(len(column))) if is_varied else Coded.of(column)
     entries = pc.utf8_trim_whitespace(coded.entries)
     return coded.with_entries(entries).without(pc.equal(entries, ""))

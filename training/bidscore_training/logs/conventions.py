@@ -30,9 +30,11 @@ _UNITS, _ORDERS = ("s", "ms", "us", "ns", "excel"), ("dmy", "mdy")
 class Conventions:
     """One file's conventions, as the variables that the macros of values.sql read."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, title: str = "", name: str = "") -> None:
         self.db = _with_macros().cursor()
-        self._in_utc = reading.timezone == "UTC"
+        self.titled_zone = None if reading.timezone else _zone_in(title, name)
+        zone = reading.timezone or self.titled_zone or "UTC"
+        self._in_utc = zone == "UTC"
         self._values: dict[str, str | bool | None] = {}
         form = reading.time_format or ""
         if form and form not in (*_UNITS, *_ORDERS) and "%" not in form:
@@ -41,7 +43,7 @@ class Conventions:
         self._set(dates=form if form in _ORDERS else None, numbers=form if form in _UNITS else None)
         self._set(patterned="%" in form, pattern=form if "%" in form else "%Y")
         for flag, statement, parameters in (
-            ("--timezone", "SET TimeZone = ?", [reading.timezone]),
+            ("--timezone", "SET TimeZone = ?", [zone]),
             ("--time-format", "SELECT patterned_time('')", []),
         ):
             try:
@@ -130,6 +132,17 @@ class Conventions:
         for name, value in values.items():
             self.db.execute(f"SET VARIABLE {name} = ?::{'BOOLEAN' if isinstance(value, bool) else 'VARCHAR'}", [value])
         return True
+
+
+def _zone_in(title: str, name: str) -> str | None:
+    """The time zone that a report's title names, as in "Report Time Zone,America/New_York"."""
+    line = re.search(r"(?i)time ?zone\W*(.*)", title)
+    if not (line and line[1]) or re.fullmatch(r"\W*(UTC|GMT)([+-]00:?00)?\W*", line[1]):
+        return None
+    zone = re.search(r"[A-Z]\w+(/[A-Z][\w+-]+)+", line[1])
+    if not zone:
+        raise BidscoreError(f"{name} is in the time zone {line[1][:60].strip(',;')}: name it with --timezone")
+    return zone[0]
 
 
 def _shows_decimal_mark(mark: str, other: str) -> str:

@@ -15,6 +15,7 @@ from bidscore_training.logs.schema import stored_name, stored_schema, with_dicti
 
 _MEMORY_LIMIT = "1GB"
 _ROWS_AT_ONCE = 1 << 18
+_HASHES = ("visitor", "mark", "v1_mark")
 
 
 class Engine(Protocol):
@@ -50,8 +51,17 @@ class Embedded:
         path = self._folder / f"{kind}.parquet"
         schema = with_dictionaries(stored_schema(kind))
         texts = [column.name for column in schema if pa.types.is_dictionary(column.type)]
-        options = {"use_dictionary": ["file", *texts], "write_statistics": ["file"], "store_schema": False}
-        with parquet.ParquetWriter(path, schema, compression="lz4", **options) as writer:
+        options: dict[str, Any] = {
+            "use_dictionary": ["file", *texts],
+            "write_statistics": ["file"],
+            "store_schema": False,
+        }
+        # Hashes do not compress, and lines and times take little room as differences.
+        options["compression"] = {name: "none" if name in _HASHES else "lz4" for name in schema.names}
+        options["column_encoding"] = {
+            name: "DELTA_BINARY_PACKED" for name in ("line", "timestamp") if name in schema.names
+        }
+        with parquet.ParquetWriter(path, schema, **options) as writer:
             for reader in readers:
                 with closing(prefetched(reader.stored_tables())) as tables:
                     for table in tables:

@@ -1,7 +1,9 @@
 """Finds columns among a file's headings. Cells are addressed by position, so no heading ever becomes SQL."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
@@ -75,9 +77,14 @@ class Headings:
         return self.inside(found, inner) if inner and (found := self.cell(outer)) else None
 
     def inside(self, outer: Cell, path: str) -> Cell:
-        name = f"path{len(self.parameters)}"
-        self.parameters[name] = "/" + path.replace("~", "~0").replace("/", "~1").replace(".", "/")
-        return Cell(f"nullif(try(json_extract_string({outer.sql}, ${name})), '')", f"{outer.shown}.{path}")
+        pointer = self.constant("/" + path.replace("~", "~0").replace("/", "~1").replace(".", "/"))
+        return Cell(f"nullif(try(json_extract_string({outer.sql}, {pointer})), '')", f"{outer.shown}.{path}")
+
+    def constant(self, text: str) -> str:
+        """SQL for a text that a user gave, as a parameter."""
+        name = f"constant{len(self.parameters)}"
+        self.parameters[name] = text
+        return f"${name}"
 
     def first(self, *headings: str) -> Cell | None:
         """In each row, the first of these that is not empty."""
@@ -85,7 +92,7 @@ class Headings:
 
     def chosen(self, column: str) -> Cell | None:
         for rule in chosen_headings(self.reading):
-            if rule[0] == column and (found := self.cell(rule[1])):
+            if rule[0] == column and (found := self.cell(rule[1]) or self._folder([plain(rule[1])])):
                 self.rules_used.add(rule)
                 return found
         return None
@@ -98,7 +105,7 @@ class Headings:
         for tier in spellings(column):
             if places := [at for at, each in enumerate(self._plain) if each in tier and each not in taken]:
                 return self._incidental(places[0]) if column.incidental else self._only(places, column.name)
-        return None
+        return next(filter(None, map(self._folder, spellings(column))), None)
 
     def first_cell(self) -> Cell:
         """The file's first column with a heading, where a report labels its totals and notes."""
@@ -118,6 +125,14 @@ class Headings:
             return False
         values = next(self.source.blocks([self._plain.index(plain(heading))])).column(0).drop_null()
         return any(value and value.startswith("{") for value in values[:100].to_pylist())
+
+    def _folder(self, names: Sequence[str]) -> Cell | None:
+        """Hive keeps a column in the names of folders, as in campaign=tyres/."""
+        for heading, value in reversed(re.findall(r"([^/=]+)=([^/]*)(?=/)", self.name)):
+            if plain(heading) in names:
+                text = self.constant("" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value).strip())
+                return Cell(f"nullif({text}, '')", f"the folder {heading}=")
+        return None
 
     def _incidental(self, place: int) -> Cell:
         self.incidental_places.add(place)

@@ -8,7 +8,7 @@ from typing import Any
 
 from bidscore_training.logs.account import FileAccount
 from bidscore_training.logs.schema import arrow_schema
-from bidscore_training.logs.sessions import other_events, telling_pages
+from bidscore_training.logs.sessions import event_warnings, other_events
 from bidscore_training.logs.visitors import outsize_visitors
 from bidscore_training.logs.workspace import Workspace
 from bidscore_training.times import DAY, iso
@@ -95,7 +95,7 @@ def inspect_files(space: Workspace, paths: Sequence[Path], kind: str) -> Inspect
         events=other_events(engine) if kind == "events" else {},
         warnings=[
             *_odd_days(days),
-            *(telling_pages(engine) if kind == "events" else []),
+            *(event_warnings(engine, space.reading) if kind == "events" else []),
             *outsize_visitors(engine, kind, accounts),
         ],
     )

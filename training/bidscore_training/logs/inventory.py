@@ -3,8 +3,11 @@
 import re
 from dataclasses import replace
 
-from bidscore.features.inventory import app_inventory, app_key, text_key
+import pyarrow.compute as pc
+
+from bidscore.features.inventory import HOST_ENDS, app_inventory, app_key, text_key
 from bidscore.features.request import App
+from bidscore_training.logs.block import Block
 from bidscore_training.logs.headings import Cell, Headings, either, in_turn, sql
 from bidscore_training.logs.schema import BUNDLE, LOOSE_APP, STORE_URL, TEXT, Column, Key, plain, remembering
 
@@ -62,6 +65,14 @@ class InventoryCells:
     def _read_by(self, cell: Cell | None, key: Key | None) -> Cell | None:
         kind = self._type if key is self._type.key else replace(self._type, key=key, only_lowered=None)
         return cell and replace(cell, type=kind)
+
+
+def note_hosts_like_bundles(block: Block) -> None:
+    """In a table of both sites and apps, a name such as de.acme.news could be either."""
+    keys = block.values["domain"].entries
+    if not block.account.host_like_a_bundle and pc.any(pc.starts_with(keys, "app:")).as_py():
+        backwards = keys.filter(pc.match_substring_regex(keys, r"^[a-z]{2}\.[^.]+\.[a-z]{3,}$")).to_pylist()
+        block.account.host_like_a_bundle = next((key for key in backwards if key.split(".")[-1] not in HOST_ENDS), None)
 
 
 @remembering

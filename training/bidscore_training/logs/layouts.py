@@ -12,10 +12,10 @@ from bidscore_training.logs.headings import Cell, Headings, Layout, chosen_headi
 from bidscore_training.logs.impressions import impression_layout, refuse_count_headings
 from bidscore_training.logs.inventory import InventoryCells
 from bidscore_training.logs.schema import (
-    INVENTORY,
     SIDES,
     TABLES,
     TIMESTAMP,
+    V1_INVENTORY,
     V1_VISITOR_ID,
     VISITOR,
     Column,
@@ -39,7 +39,7 @@ def known_headings(kind: str, reading: Reading) -> Set[str]:
 
 def find_layout(kind: str, headings: Headings) -> Layout:
     if kind == "events":
-        layout = site_layout(headings, _timestamp)
+        layout = site_layout(headings, _timestamp(headings))
     elif kind == "visits" and (bids := _bid_log(headings)):
         layout = bids
     else:
@@ -67,7 +67,7 @@ def _table(kind: str, headings: Headings) -> Layout:
     if kind == "visits":
         extras["v1_visitor"] = cells["visitor"] and replace(cells["visitor"], type=V1_VISITOR_ID)
         v1_domain = inventory.first_filled()
-        extras["v1_domain"] = replace(v1_domain or Cell(sql(None), ""), type=INVENTORY)
+        extras["v1_domain"] = replace(v1_domain or Cell(sql(None), ""), type=V1_INVENTORY)
     return Layout("table", cells, aside, extras=extras)
 
 
@@ -107,7 +107,7 @@ def _bid_log(headings: Headings) -> Layout | None:
         parts = ", ".join(f"'{name}', try({sql(field(name))}::JSON)" for name in names)
         return f"json_object({parts})::VARCHAR"
 
-    logged = replace(INVENTORY, key=_logged_key, only_lowered=None)
+    logged = replace(V1_INVENTORY, key=_logged_key, only_lowered=None)
     domain = Cell(inventory("site", "app", "dooh"), "app, site or dooh, as in serving", logged)
     site_beside_app = Cell(f"CASE WHEN {sql(field('app'))} IS NOT NULL THEN {inventory('site')} END", "", logged)
     chosen = headings.chosen("visitor")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bidscore.arrays import Flags
+from bidscore.arrays import Ints
 from bidscore.features.hashing import fingerprints
 from bidscore_training.logs.block import Block
 from bidscore_training.logs.coded import Coded
@@ -23,16 +23,16 @@ def visit_marks(block: Block) -> dict[str, Any]:
     visitor = values["v1_visitor"]
     domain = values.get("v1_domain", values["domain"])
     usable = visitor.present & domain.present & values["timestamp"].present & ~block.faults.present
-    return {
-        "mark": _marks(values["domain"], values["visitor"], values["timestamp"], block.kept),
-        "v1_mark": _marks(domain, visitor, values["timestamp"], usable),
-    }
+    hashes = _hashes(values["domain"], values["visitor"], values["timestamp"])
+    is_same = domain is values["domain"] and visitor is values["visitor"]
+    v1_hashes = hashes if is_same else _hashes(domain, visitor, values["timestamp"])
+    return {"mark": pa.array(hashes, mask=~block.kept), "v1_mark": pa.array(v1_hashes, mask=~usable)}
 
 
-def _marks(domain: Coded, visitor: Coded, timestamp: Coded, usable: Flags) -> Any:
+def _hashes(domain: Coded, visitor: Coded, timestamp: Coded) -> Ints:
     """Ledgers of visits depend on this hash."""
-    mixed = fingerprints(domain.entries.fill_null("").to_pylist())[domain.codes]
+    mixed = fingerprints(domain.entries.fill_null("").to_numpy(zero_copy_only=False).tolist())[domain.codes]
     for column in (visitor, timestamp):
         numbers = np.asarray(column.entries.fill_null(0)).view(np.uint64)[column.codes]
         mixed = (mixed ^ mixed >> np.uint64(32) ^ numbers) * _MIXER
-    return pa.array(((mixed ^ mixed >> np.uint64(32)) * _MIXER >> np.uint64(33)).view(np.int64), mask=~usable)
+    return ((mixed ^ mixed >> np.uint64(32)) * _MIXER >> np.uint64(33)).view(np.int64)

@@ -11,7 +11,6 @@ from bidscore_training.logs.block import Block
 from bidscore_training.logs.cells import CellReader
 from bidscore_training.logs.coded import Coded
 from bidscore_training.logs.conventions import Conventions
-from bidscore_training.logs.formats.delimited import SEMICOLONS
 from bidscore_training.logs.headings import Cell, Headings, Layout
 from bidscore_training.logs.schema import SITE_NAME, TEXT, Column, ColumnType, Key
 
@@ -30,22 +29,19 @@ class ColumnParser:
         self._cells = layout.cells | layout.extras
         self._types = {column.name: column.type for column in columns}
         self._types |= {name: cell.type or TEXT for name, cell in layout.extras.items() if cell}
+        # Two columns often read the same text in the same way, as a visit's do for its two marks.
+        self._parsed: list[tuple[Coded, object, Coded]] = []
 
     def fill(self, block: Block, texts: Texts) -> None:
         """Give the block every column's text and values."""
-        parsed: dict[Cell, str] = {}
+        self._parsed.clear()
         for name, kind in self._types.items():
             cell = self._cells.get(name)
             if cell is None:
                 block.texts[name] = Coded.constant(None, pa.string(), len(block))
                 block.values[name] = Coded.constant(None, kind.arrow, len(block))
-            elif twin := parsed.get(cell):
-                block.texts[name] = block.texts[twin]
-                block.values[name] = block.values[twin]
             else:
                 block.texts[name], block.values[name] = self._column(name, cell, block, texts)
-                if cell.type:
-                    parsed[cell] = name
 
     def _column(self, name: str, cell: Cell, block: Block, texts: Texts) -> tuple[Coded, Coded]:
         """A column's text and values."""
@@ -64,6 +60,15 @@ class ColumnParser:
         return text, values
 
     def _values(self, name: str, text: Coded, kind: ColumnType, texts: Texts) -> Coded:
+        way = kind.arrow, kind.sql, kind.key, kind.limits
+        for other_text, other_way, values in self._parsed:
+            if other_text is text and other_way == way:
+                return values
+        values = self._parse(name, text, kind, texts)
+        self._parsed.append((text, way, values))
+        return values
+
+    def _parse(self, name: str, text: Coded, kind: ColumnType, texts: Texts) -> Coded:
         entries = text.entries
         if entries.null_count == len(entries):
             return text.with_entries(pa.nulls(len(entries), kind.arrow))
@@ -98,7 +103,7 @@ class ColumnParser:
         among_unread = partial(_first_match, [unread])
         if kind.holds == "time":
             return self._conventions.settle_times(where, among_unread, anywhere)
-        semicolons = self._headings.source.format.startswith(SEMICOLONS)
+        semicolons = self._headings.source.may_have_decimal_commas
         return self._conventions.settle_numbers(
             where, among_unread, nearby, anywhere, semicolons=semicolons, whole=kind.holds == "count"
         )
@@ -126,8 +131,8 @@ def _tidied(text: Coded, kind: ColumnType) -> Coded:
     text = text.without(pc.is_in(text.entries, pa.array(kind.blanks)))
     if kind.placeholders:
         text = text.without(pc.match_substring_regex(text.entries, kind.placeholders).fill_null(False))
-    if kind.decoration:
-        text = text.with_entries(pc.replace_substring_regex(text.entries, kind.decoration, ""))
+    if kind.rewrite and pc.any(pc.match_substring_regex(text.entries, kind.rewrite[0])).as_py():
+        text = text.with_entries(pc.replace_substring_regex(text.entries, *kind.rewrite))
     return text
 
 

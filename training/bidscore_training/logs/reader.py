@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
+from zipfile import BadZipFile
 
 import duckdb
 import numpy as np
@@ -28,6 +29,7 @@ from bidscore_training.logs.impressions import (
     read_site_names,
     refuse_counted_outcomes,
 )
+from bidscore_training.logs.inventory import note_hosts_like_bundles
 from bidscore_training.logs.layouts import find_layout, known_headings
 from bidscore_training.logs.marks import visit_marks
 from bidscore_training.logs.parsing import ColumnParser
@@ -35,6 +37,9 @@ from bidscore_training.logs.prefetch import prefetched
 from bidscore_training.logs.reports import ReportRows
 from bidscore_training.logs.schema import TABLES, VISITOR_ID, WEIGHT, Column, arrow_schema, stored_schema
 from bidscore_training.logs.tracking import SHARED_ID
+from bidscore_training.times import DAY
+
+_YEAR_1990 = 7305 * DAY
 
 
 class Reader:
@@ -56,9 +61,11 @@ class Reader:
                 typing = _Typing(self, source)
                 with closing(prefetched(typing.cells.blocks(source))) as blocks:
                     yield from map(typing.table, blocks)
-        except (duckdb.InvalidInputException, pa.ArrowException, CalamineError, OSError) as fault:
+        except (duckdb.InvalidInputException, pa.ArrowException, CalamineError, BadZipFile, OSError) as fault:
             if isinstance(fault, OSError) and fault.errno:
                 raise
+            if "maximum_object_size" in str(fault):
+                raise BidscoreError(f"{self.file.name} has a record of over 16 MB, the limit for one row") from None
             cause = "it is not whole JSON" if "JSON" in str(fault) else str(fault).partition("\n")[0]
             raise BidscoreError(f"{self.file.name} is truncated or damaged: {cause}") from None
 
@@ -83,13 +90,20 @@ class _Typing:
         self._columns = TABLES[reader.kind]
         headings = Headings(source, reader.reading, reader.file.name)
         self._layout = find_layout(reader.kind, headings)
-        conventions = Conventions(reader.reading)
+        title = source.title if self._layout.cells.get("timestamp") else ""
+        conventions = Conventions(reader.reading, title, reader.file.name)
         self.cells = CellReader(headings, self._layout, conventions.db)
         self._parser = ColumnParser(self._columns, self._layout, conventions, self.cells, headings)
         self._report_rows = ReportRows() if "first_cell" in self._layout.extras else None
+        domain = self._layout.cells.get("domain")
+        self._has_one_inventory_column = bool(
+            domain and domain.type and domain.type.only_lowered and not domain.fallback
+        )
         self._may_be_report = reader.kind == "examples" and counts_impressions(headings)
         reader.rules_used = headings.rules_used
-        reader.account.format = source.format
+        reader.account.format = source.format + f", in {source.encoding}" * (not source.encoding.startswith("utf-8"))
+        reader.account.encoding = source.encoding
+        reader.account.titled_zone = conventions.titled_zone
         reader.account.unit = source.unit
         reader.account.layout = self._layout.name
         reader.account.columns = {
@@ -99,7 +113,9 @@ class _Typing:
         }
 
     def table(self, cells: Cells) -> Any:
-        block = Block(self._reader.account, cells.lines, cells.faults, self.cells.blank(cells))
+        part = self._reader.file.part
+        lines = cells.lines + part.lines_before if part else cells.lines
+        block = Block(self._reader.account, lines, cells.faults, self.cells.blank(cells))
         texts = self.cells.all_texts(cells)
         self._parser.fill(block, texts)
         block.account.read += block.count(block.kept)
@@ -107,16 +123,22 @@ class _Typing:
             self._report_rows.set_aside(block)
         _drop_by_reason(block, cells.faults, bad=True)
         block.drop("it repeats the headings", self.cells.repeated_headings(cells), bad=False)
+        if bots := block.values.get("is_bot"):
+            block.drop("a bot", bots.where(bots.entries), bad=False)
         if aside := self.cells.aside(texts):
             _drop_by_reason(block, aside, bad=False)
         if self._may_be_report:
             refuse_counted_outcomes(block)
         read_site_names(block)
+        if self._has_one_inventory_column:
+            note_hosts_like_bundles(block)
         for column in self._columns:
             if cell := self._layout.cells.get(column.name):
                 if column.type is VISITOR_ID:
                     block.drop(SHARED_ID, texts[cell.sql].present & ~block.texts[column.name].present, bad=False)
                 self._check(block, column, (cell.type or column.type).expected)
+        if "timestamp" in block.values:
+            _drop_unset_times(block)
         if self._reader.kind == "impressions":
             complete_counts(block)
         return self._stored(block)
@@ -152,6 +174,13 @@ class _Typing:
             stored = stored | np.asarray(columns["v1_mark"].is_valid())
         table = pa.table(columns).select(stored_schema(self._reader.kind).names)
         return table if stored.all() else table.filter(stored)
+
+
+def _drop_unset_times(block: Block) -> None:
+    """Among real dates, 0 is a time that was never set. A log whose times count from 0 keeps it."""
+    times = block.values["timestamp"]
+    if (pc.max(times.entries).as_py() or 0) > _YEAR_1990:
+        block.drop("its time is 0, or the first day of 1970", times.where(pc.less(times.entries, DAY)), bad=True)
 
 
 def _drop_by_reason(block: Block, reasons: Coded, *, bad: bool) -> None:

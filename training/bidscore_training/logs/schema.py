@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from bidscore.features.fields import AUDIENCE_FIELDS, FIELDS, Field
-from bidscore.features.inventory import app_key, text_key
+from bidscore.features.inventory import text_key
 from bidscore.features.pages import LONGEST_PAGE, page_key
 from bidscore.features.values import identifier, utc_offset
 from bidscore_training.logs.placeholders import NO_INVENTORY, NO_USER
@@ -25,11 +25,15 @@ _BLANKS = (*_NULLS, "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "None", "<NA>", "
 _NO_ID = (*_BLANKS, "NA", "00000000-0000-0000-0000-000000000000")
 _DASHES = ("--", "---", "\u2014")
 _CURRENCY = r"^([A-Z]{0,3}\p{Sc}|[A-Z]{3})[\s\p{Zs}]*|[\s\p{Zs}]*(\p{Sc}|[A-Z]{3})$"
-_ROUNDED_ID = re.compile(r"\d[.,]?\d*E\+\d+")
-# DV360 writes "Puzzle - Android (com.acme.puzzle)", and Google Ads "mobileapp::2-com.acme.puzzle".
-_REPORTED_APP = re.compile(
-    r"(?i).* - (?:android|ios|roku|(?:amazon )?fire|apple|tvos|samsung|lg|vizio|xbox|playstation)\b[^()]*\((\S+)\)"
-    r"|mobileapp::\d+-(\S+)"
+_ROUNDED_ID = re.compile(r"\d[.,]?\d*[Ee]\+\d+")
+# A table of floats writes the id 1001 as 1001.0. Past 15 digits it has also rounded it, which as_id() refuses.
+_WHOLE_FLOAT = r"^(\d{1,15})\.0+$"
+# How reports name apps: DV360's "Puzzle - Android (com.acme.puzzle)", Google Ads's "mobileapp::2-com.acme.puzzle",
+# Amazon's and Samsung's store ids, a bundle that ends like a country's host (com.acme.tv), and a number that was saved
+# as a float.
+_REPORTED_APP = (
+    r"(?i)^(?:.* - (?:android|ios|roku|(?:amazon )?fire|apple|tvos|samsung|lg|vizio|xbox|playstation)\b[^()]*\((\S+)\)"
+    r"|mobileapp::\d+-(\S+)|(b0[0-9a-z]{8}|g\d{11}|com\.[\w.]+\.[a-z]{2})|(\d{1,15})\.0+)$"
 )
 _LIKE_A_URL = re.compile(r"://|[?=@]|^\S+\.\w+(/|$)")
 
@@ -45,7 +49,7 @@ class ColumnType:
         only_lowered: Finds the texts whose key is their lower case, so that `key` need not see them.
         blanks: Texts that stand for an empty cell.
         placeholders: A pattern of more such texts.
-        decoration: A pattern of what to take off a text, such as a currency sign.
+        rewrite: A pattern and its replacement, such as to take a currency sign off.
         holds: Says which of a file's conventions apply. A count is a number that is usually whole.
         limits: The lowest and the highest value.
         context: Whether a value that is not understood counts as absent, as in serving. Otherwise its row is bad.
@@ -58,7 +62,7 @@ class ColumnType:
     only_lowered: Callable[[Any], Any] | None = None
     blanks: tuple[str, ...] = _NULLS
     placeholders: str | None = None
-    decoration: str | None = None
+    rewrite: tuple[str, str] | None = None
     holds: Literal["text", "time", "number", "count"] = "text"
     limits: tuple[float, float] | None = None
     context: bool = False
@@ -84,9 +88,10 @@ def _page(text: str) -> str | None:
     return page_key(text) if len(text) <= LONGEST_PAGE else None
 
 
-def _reported_key(text: str) -> str | None:
-    app = _REPORTED_APP.fullmatch(text)
-    return app_key(app[1] or app[2]) if app else text_key(text)
+def _host(text: str) -> str:
+    """Empty for a page that names no host."""
+    origin = re.match(r"(?i)(?:https?:)?//(?:[^/?#@]*@)?(?:www\.)?([^/?#:]*)", text)
+    return origin[1].lower() if origin else ""
 
 
 def _site_name(text: str) -> str | None:
@@ -95,12 +100,14 @@ def _site_name(text: str) -> str | None:
 
 
 def _field_value(parse: Key, text: str) -> str | None:
-    return None if "E+" in text and _ROUNDED_ID.fullmatch(text) else parse(text)
+    return None if "+" in text and _ROUNDED_ID.fullmatch(text) else parse(text)
 
 
-ID = ColumnType(pa.string(), "an id (a spreadsheet may have rounded it)", "as_id({0})", blanks=_NO_ID)
-V1_VISITOR_ID = replace(ID, arrow=pa.int64(), sql="hashed(as_id({0}))")
-VISITOR_ID = replace(V1_VISITOR_ID, placeholders=NO_USER)
+ID = ColumnType(
+    pa.string(), "an id (a spreadsheet may have rounded it)", "as_id({0})", blanks=_NO_ID, rewrite=(_WHOLE_FLOAT, r"\1")
+)
+VISITOR_ID = replace(ID, arrow=pa.int64(), sql="hashed(as_id({0}))", placeholders=NO_USER)
+V1_VISITOR_ID = replace(VISITOR_ID, placeholders=None, rewrite=None)
 TEXT = ColumnType(pa.string(), "text")
 TIME = ColumnType(
     pa.int64(),
@@ -125,14 +132,18 @@ COUNT = ColumnType(
 )
 FLAG_AS_COUNT = ColumnType(pa.float64(), FLAG.expected, "as_flag(lower({0}))::DOUBLE", blanks=COUNT.blanks)
 PRICE = replace(
-    WEIGHT, expected="a price per thousand", blanks=COUNT.blanks, decoration=_CURRENCY, limits=(0, 1e9), context=True
+    WEIGHT, expected="a price per thousand", blanks=COUNT.blanks, rewrite=(_CURRENCY, ""), limits=(0, 1e9), context=True
 )
-INVENTORY = ColumnType(
+V1_INVENTORY = ColumnType(
     pa.string(), "a domain, URL or app bundle", key=remembering(text_key), only_lowered=plain_hosts, blanks=TIME.blanks
 )
-REPORTED_INVENTORY = replace(INVENTORY, key=remembering(_reported_key), placeholders=NO_INVENTORY, context=True)
-SITE_NAME = replace(REPORTED_INVENTORY, key=_site_name, only_lowered=None)
-CAMPAIGN = ColumnType(pa.string(), "a name without commas or control characters", key=remembering(_campaign_name))
+INVENTORY = replace(V1_INVENTORY, rewrite=(_REPORTED_APP, r"app:\1\2\3\4"))
+REPORTED_INVENTORY = replace(INVENTORY, placeholders=NO_INVENTORY, context=True)
+SITE_NAME = replace(REPORTED_INVENTORY, key=_site_name, only_lowered=None, rewrite=None)
+CAMPAIGN = ColumnType(
+    pa.string(), "a name without commas or control characters", key=remembering(_campaign_name), rewrite=ID.rewrite
+)
+HOST = ColumnType(pa.string(), "a page", key=_host)
 PAGE = ColumnType(pa.string(), f"a page of at most {LONGEST_PAGE} characters", key=remembering(_page))
 EVENT = ColumnType(pa.string(), "a name", key=remembering(event_key))
 OFFSET = ColumnType(pa.int16(), "minutes from UTC", key=utc_offset, blanks=_BLANKS, context=True)
@@ -179,7 +190,9 @@ VISITOR = Column(
     VISITOR_ID,
     (
         "visitor_id user_id user uid cookie_id cookie device_id client_id anonymous_id user_pseudo_id ifa maid",
-        "customer_id person_id panelist_id panelist panellist uuid",
+        "customer_id person_id panelist_id panelist panellist",
+        "distinct_id domain_userid amplitude_id full_visitor_id",
+        "uuid",
     ),
 )
 TIMESTAMP = Column(
@@ -213,7 +226,10 @@ _UTC_OFFSET = Column("utc_offset", OFFSET, ("utc_offset_minutes tz_offset",), re
 _WEIGHT = Column("weight", WEIGHT, ("sample_weight",), required=False)
 _CONTEXT = (*field_columns(AUDIENCE_FIELDS), _UTC_OFFSET)
 SESSION = Column("session_id", ID, ("session sid visit_id session_key ga_session_id",))
-PAGE_VIEWED = Column("page", PAGE, ("page_path path pathname page_urlpath", "url page_url page_location uri"))
+PAGE_VIEWED = Column(
+    "page", PAGE, ("page_path path pathname page_urlpath", "url page_url page_location uri", "current_url")
+)
+DWELL = Column("dwell_seconds", SECONDS, ("dwell dwell_time time_on_page duration_seconds",), required=False)
 EVENT_NAME = Column("event", EVENT, ("event_name", "event_type"), required=False)
 
 _REPORTED_CAMPAIGN = Column(
@@ -317,9 +333,12 @@ TABLES = {
         PAGE_VIEWED,
         CONVERTED,
         _optional(TIMESTAMP),
-        Column("dwell_seconds", SECONDS, ("dwell dwell_time time_on_page duration_seconds",), required=False),
+        DWELL,
         EVENT_NAME,
         Column("form", EVENT, required=False),
+        Column("form_name", EVENT, required=False),
+        Column("host", HOST, required=False),
+        Column("sequence", TEXT, required=False),  # orders the events that have one time
         Column("event_id", TEXT, required=False),
         Column("uncut", FLAG, required=False),  # the session id is only a visitor's
     ),
@@ -363,7 +382,8 @@ def stored_schema(kind: str) -> Any:
 
 
 def stored_name(kind: str) -> str:
-    return "stored_visits" if kind == "visits" else kind
+    """The rows as they were read. The view named `kind` has the usable ones, with one spelling of each campaign."""
+    return f"stored_{kind}"
 
 
 def with_dictionaries(schema: Any) -> Any:

@@ -5,23 +5,29 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from bidscore.console import note
-from bidscore.inputs.options import EventReading
+from bidscore.inputs.options import EventReading, Reading
 from bidscore_training.logs.account import SHOWN_LINES, FileAccount
-from bidscore_training.logs.analytics import POST
 from bidscore_training.logs.engines import Engine
+from bidscore_training.logs.requests import BACKGROUND_POST, POST
 from bidscore_training.logs.schema import event_key
 from bidscore_training.times import MICROSECONDS, duration
 
 USUAL_CONVERSIONS = ("form_submit", "generate_lead", "sign_up", "submit_form", "form_submitted", "signed_up", POST)
 
+_POSTS = f"('{POST}', '{BACKGROUND_POST}')"
+_MIN_HOST_SHARE = 0.02
+_MIN_VIEWS_TO_JUDGE = 20
 _REPEATS = """SELECT file, line FROM events WHERE event_id IS NOT NULL
     QUALIFY row_number() OVER (PARTITION BY event_id, event ORDER BY timestamp, file, line) > 1"""
-# A session is ordered by time if all its rows have one, and otherwise as in the file. In a tie a view leads its own
-# events, but a POST stays before the page that it redirects to.
-_ORDERED = f"""SELECT file, line, session_id, page, timestamp, dwell_seconds, event, uncut, event IS NULL AS is_view,
-        converted OR coalesce(event IN (FROM wanted) OR form IN (FROM wanted), false)
+# A session is ordered by time if all its rows have one, and otherwise as in the file. In a tie that the log does not
+# order, a view leads its own events, but a POST stays before the page that it redirects to.
+_ORDERED = f"""SELECT file, line, session_id, page, host, timestamp, dwell_seconds, event, form, uncut,
+        event IS NULL AS is_view,
+        converted OR coalesce(event IN (FROM wanted) OR form IN (FROM wanted) OR form_name IN (FROM wanted), false)
             OR (event IS NULL AND page IN (FROM wanted EXCEPT SELECT form FROM events)) AS converts,
-        row_number() OVER (ORDER BY session_id, moment, coalesce(event <> '{POST}', false), event_id, file, line) AS n
+        row_number() OVER (
+            ORDER BY session_id, moment, sequence, coalesce(event NOT IN {_POSTS}, false), file, line
+        ) AS n
     FROM (
         SELECT *, if(bool_and(timestamp IS NOT NULL) OVER (PARTITION BY session_id), timestamp, 0) AS moment
         FROM events ANTI JOIN repeats USING (file, line)
@@ -69,19 +75,43 @@ def make_views(engine: Engine, reading: EventReading, accounts: Sequence[FileAcc
             note(f"{count:,} conversions are lost to --credit-previous: they are on a session's first view.")
     for name in wanted if reading.conversion else ():
         engine.put("sought", pa.table({"name": [name]}))
-        if not len(engine.fetch("SELECT 1 FROM events, sought WHERE name IN (event, form, page) LIMIT 1")):
+        if not len(engine.fetch("SELECT 1 FROM events, sought WHERE name IN (event, form, form_name, page) LIMIT 1")):
             seen = ", ".join(list(other_events(engine))[:20]) or "none but page views"
             note(f"Warning: no event, form or page is named {name}. The events are: {seen}.")
 
 
 def other_events(engine: Engine) -> dict[str, int]:
     """The commonest names that --conversion could take."""
-    query = f"""SELECT if(event = '{POST}', form, event) AS name, count(*) AS rows FROM events WHERE event IS NOT NULL
+    query = f"""SELECT if(event IN {_POSTS}, form, event) AS name, count(*) AS rows FROM events WHERE event IS NOT NULL
         GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 50"""
     return {row["name"]: row["rows"] for row in engine.fetch(query).to_pylist()}
 
 
-def telling_pages(engine: Engine) -> list[str]:
+def event_warnings(engine: Engine, reading: Reading) -> list[str]:
+    """What in a site's events is likely to teach the wrong thing."""
+    warnings = _telling_pages(engine)
+    hosts = engine.fetch(
+        f"""SELECT host FROM hits WHERE is_view AND host <> '' GROUP BY host
+        QUALIFY count(*) >= {_MIN_HOST_SHARE} * sum(count(*)) OVER () ORDER BY count(*) DESC, host LIMIT 5"""
+    )[0].to_pylist()
+    if len(hosts) > 1:
+        warnings.append(
+            f"Pages of several hosts are merged, so one path is one page on all of {', '.join(hosts)}. "
+            "If they are different sites, train each on its own rows."
+        )
+    forms = engine.fetch(
+        f"SELECT form FROM hits WHERE event = '{POST}' GROUP BY form ORDER BY count(*) DESC, form LIMIT 5"
+    )[0].to_pylist()
+    if len(forms) > 1 and not getattr(reading, "conversion", ()):
+        warnings.append(f"POSTs to all of {', '.join(forms)} count as conversions: name the form's with --conversion.")
+    if engine.fetch(f"SELECT count(*) >= {_MIN_VIEWS_TO_JUDGE} AND bool_and(first) FROM views")[0][0].as_py():
+        warnings.append(
+            "Every session has one view, so its id may be the event's own: pass --column session_id=HEADING."
+        )
+    return warnings
+
+
+def _telling_pages(engine: Engine) -> list[str]:
     """Warnings about pages whose name is the label."""
     query = """SELECT page, count(*) AS seen, count_if(converted)::BIGINT AS fills FROM views GROUP BY page
         QUALIFY fills >= 0.9 * seen AND fills >= least(5, greatest(3, sum(fills) OVER () / 2))

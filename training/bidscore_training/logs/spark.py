@@ -1,4 +1,4 @@
-"""The same jobs on Apache Spark. Executors read whole files with the one reading layer; SQLGlot translates the SQL."""
+"""The same jobs on Apache Spark. Executors read with the one reading layer, and SQLGlot translates the SQL."""
 
 import os
 import pickle
@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from bidscore.errors import BidscoreError
+from bidscore_training.logs.parts import count_lines, split
 from bidscore_training.logs.reader import Reader
 from bidscore_training.logs.schema import stored_name, stored_schema
 
@@ -38,16 +40,34 @@ class Spark:
     def load(self, kind: str, readers: Sequence[Reader]) -> Sequence[Reader]:
         schema = stored_schema(kind).append(pa.field("outcome", pa.binary()))
         with _plain_errors():
-            files = self.session.range(len(readers), numPartitions=len(readers))
-            rows = files.mapInArrow(partial(_read, readers, schema), from_arrow_schema(schema))
+            parts = self._readers_of_parts(readers)
+            files = self.session.range(len(parts), numPartitions=len(parts))
+            rows = files.mapInArrow(partial(_read, parts, schema), from_arrow_schema(schema))
             rows.persist(StorageLevel.DISK_ONLY)
             outcomes = rows.where("outcome IS NOT NULL").select("file", "outcome").collect()
             rows.where("outcome IS NULL").drop("outcome").createOrReplaceTempView(stored_name(kind))
-        done = [pickle.loads(outcome) for _, outcome in sorted(outcomes)]
-        for each in done:
-            if isinstance(each, Exception):
-                raise each
-        return done
+        whole: dict[int, Reader] = {}
+        for _, outcome in sorted(outcomes):
+            done = pickle.loads(outcome)
+            if isinstance(done, Exception):
+                raise done
+            if whole.setdefault(done.number, done) is not done:
+                whole[done.number].account.add(done.account)
+        return list(whole.values())
+
+    def _readers_of_parts(self, readers: Sequence[Reader]) -> list[Reader]:
+        """Executors first count each part's lines, so that every row gets its line in the whole file."""
+        parts = [(reader, file) for reader in readers for file in split(reader.file, reader.kind, reader.reading)]
+        if len(parts) == len(readers):
+            return list(readers)
+        counts = self.session.sparkContext.parallelize([file for _, file in parts], len(parts)).map(count_lines)
+        lines_before = [0] * len(readers)
+        numbered = []
+        for (reader, file), count in zip(parts, counts.collect(), strict=True):
+            part = file.part and file.part._replace(lines_before=lines_before[reader.number])
+            numbered.append(Reader(replace(file, part=part), reader.number, reader.kind, reader.reading))
+            lines_before[reader.number] += count
+        return numbered
 
     def put(self, name: str, table: Any) -> None:
         self.session.createDataFrame(table).createOrReplaceTempView(name)

@@ -1,8 +1,11 @@
 -- From text to values. A value that can be read in two ways is NULL until its variable is set; see conventions.py.
 
-CREATE MACRO as_id(t) AS CASE WHEN NOT contains(t, 'E+') OR NOT regexp_full_match(t, '\d[.,]?\d*E\+\d+') THEN t END;
+-- A number with an exponent, or a float of over 15 digits, has lost its last digits.
+CREATE MACRO as_id(t) AS CASE
+    WHEN NOT (contains(t, '+') OR contains(t, '.0')) THEN t
+    WHEN NOT regexp_full_match(t, '-?\d[.,]?\d*[Ee]\+\d+|-?\d{16,}\.0') THEN t END;
 -- Ledgers of visits depend on this hash, so it is one that no DuckDB release can change.
-CREATE MACRO hashed(t) AS (md5_number_lower(t) >> 1)::BIGINT;
+CREATE MACRO hashed(t) AS (md5_number(t) >> 65)::BIGINT;
 
 CREATE MACRO as_flag(t) AS CASE
     WHEN t IN ('0', 'false', 'f', 'no', 'n', 'falsch', 'nein', 'faux', 'non', 'falso') THEN false
@@ -36,35 +39,29 @@ CREATE MACRO number_time(t, x) AS CASE
 -- An abbreviation that several zones share, such as IST, is not read.
 CREATE MACRO as_zone(z) AS CASE
     WHEN z = '' THEN ''
-    WHEN upper(z) IN ('Z', 'UTC', 'GMT') THEN '+00'
     WHEN regexp_full_match(z, '(UTC|GMT)?[+-]\d(:\d\d)?') THEN regexp_replace(z, '^\D*([+-])', '\10')
-    WHEN regexp_full_match(z, '(UTC|GMT)?[+-]\d\d(:?\d\d)?') THEN ltrim(z, 'UTCGM')
+    WHEN regexp_full_match(z, '(UTC|GMT)?[+-]\d\d(:?\d\d){0,2}') THEN ltrim(z, 'UTCGM')
     WHEN contains(z, '/') THEN ' ' || z
-    ELSE MAP {'EST': '-05', 'EDT': '-04', 'MST': '-07', 'MDT': '-06', 'PST': '-08', 'PDT': '-07', 'CET': '+01',
-        'CEST': '+02', 'EET': '+02', 'EEST': '+03', 'JST': '+09'}[z] END;
+    ELSE MAP {'Z': '+00', 'UTC': '+00', 'GMT': '+00', 'EST': '-05', 'EDT': '-04', 'MST': '-07', 'MDT': '-06',
+        'PST': '-08', 'PDT': '-07', 'CET': '+01', 'CEST': '+02', 'EET': '+02', 'EEST': '+03', 'JST': '+09'}[upper(z)] END;
 
-CREATE MACRO clock_text(c) AS CASE WHEN c.h <> '' THEN
-    (CASE lower(c.half) WHEN 'a' THEN c.h::INT % 12 WHEN 'p' THEN c.h::INT % 12 + 12 ELSE c.h::INT END)::VARCHAR
-    || ':' || c.m || ':' || if(c.s = '', '00', replace(c.s, ',', '.')) || as_zone(c.zone) END;
-CREATE MACRO as_clock(t) AS CASE WHEN t = '' THEN '0:00:00' ELSE clock_text(regexp_extract(t,
-    '(?i)^(?:[t:_]|,?\s+(?:at )?)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?[\s\x{202f}]*(?:([ap])\.?m\b\.?)?\s*(\S*)(?: \(.*\))?$',
-    ['h', 'm', 's', 'half', 'zone'])) END;
-
-CREATE MACRO month_number(t) AS
-    list_position(string_split('jan feb mar apr may jun jul aug sep oct nov dec', ' '), lower(t[:3]))::VARCHAR;
-CREATE MACRO iso_date(y, m, d) AS
-    CASE length(y) WHEN 4 THEN y WHEN 2 THEN '20' || y END || '-' || coalesce(month_number(m), m) || '-' || d;
-CREATE MACRO date_text(p) AS CASE
-    WHEN p.a = '' THEN NULL
-    WHEN month_number(p.a) IS NOT NULL THEN iso_date(p.c, p.a, p.b)
-    WHEN length(p.a) = 4 THEN iso_date(p.a, p.b, p.c)
-    WHEN month_number(p.b) IS NOT NULL OR coalesce(getvariable('dates') = 'dmy', p.mark = '.')
-        THEN iso_date(p.c, p.b, p.a)
-    WHEN getvariable('dates') = 'mdy' THEN iso_date(p.c, p.a, p.b) END || ' ' || as_clock(p.rest);
+-- The parts of `d` are joined by dashes, and a month's name has three letters.
+CREATE MACRO as_date(d, has_dots) AS CASE
+    WHEN regexp_matches(d, '^\d{4}') THEN try_strptime(d, ['%Y-%m-%d', '%Y-%b-%d'])
+    WHEN regexp_matches(d, '(?i)[a-z]') THEN try_strptime(d, ['%d-%b-%y', '%d-%b-%Y', '%b-%d-%y', '%b-%d-%Y'])
+    WHEN coalesce(getvariable('dates') = 'dmy', has_dots) THEN try_strptime(d, ['%d-%m-%y', '%d-%m-%Y'])
+    WHEN getvariable('dates') = 'mdy' THEN try_strptime(d, ['%m-%d-%y', '%m-%d-%Y']) END::DATE;
+CREATE MACRO as_clock(c, half) AS CASE
+    WHEN c = '' THEN '0:00:00'
+    WHEN half = '' THEN try_cast(c AS TIME)
+    ELSE try_strptime(c || half || 'm', ['%I:%M%p', '%I:%M:%S%p', '%I:%M:%S.%f%p'])::TIME END;
+CREATE MACRO joined_time(p) AS as_date(regexp_replace(p.date, '(?i)([a-z]{3})?[a-z]*[-/., ]+', '\1-', 'g'), contains(p.date, '.'))
+    || ' ' || as_clock(replace(p.clock, ',', '.'), p.half) || as_zone(p.zone);
 -- The lambda gives the parts a name, so that the text is matched once.
 CREATE MACRO written_time(t) AS moment(list_transform([regexp_extract(t,
-    '(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d+|[a-z]+)([-/. ]) ?(\d+|[a-z]+)[-/.,]? ?(\d+)(.*)$',
-    ['a', 'mark', 'b', 'c', 'rest'])], lambda p: date_text(p))[1]);
+    '(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\w+[-/., ]+\w+[-/., ]+\d+)(?:(?:[t:_]|,?\s+(?:at )?)'
+    || '(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)[\s\x{202f}]*(?:([ap])\.?m\b\.?)?\s*(\S*)(?: \(.*\))?)?$',
+    ['date', 'clock', 'half', 'zone'])], lambda p: joined_time(p))[1]);
 
 CREATE MACRO any_time(t) AS CASE
     WHEN contains(t, '-')
@@ -74,7 +71,7 @@ CREATE MACRO any_time(t) AS CASE
         THEN from_epoch(as_number(t))
     WHEN regexp_matches(t, '^\d{8}T\d{6}')
         THEN moment(regexp_replace(t, '^(....)(..)(..)T(..)(..)', '\1-\2-\3 \4:\5:'))
-    ELSE written_time(t) END;
+    ELSE written_time(regexp_replace(t, '([+-]\d{4}) [A-Z+-]\w+( m=\S+)?$', '\1')) END;  -- Go names the zone twice
 
 CREATE MACRO patterned_time(t) AS moment(try_strptime(t, getvariable('pattern'))::VARCHAR);
 CREATE MACRO as_time(t) AS CASE WHEN getvariable('patterned') THEN patterned_time(t) ELSE any_time(t) END;

@@ -1,110 +1,109 @@
-"""CSV and its relatives. Arrow reads a block in which each line is a whole row; Python's csv reads any other."""
+"""CSV and its relatives. Arrow splits the rows into cells, and each row keeps the number of its line."""
 
 import csv
-from collections.abc import Iterator, Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from bidscore.errors import BidscoreError
-from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, Text, block, block_of_rows, likeness
+from bidscore_training.logs.formats.quotes import Rows, find_rows, is_open
+from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, Text, block, likeness
 
-SEMICOLONS = "CSV with semicolons"
-_FORMATS = {",": "CSV", "\t": "TSV", ";": SEMICOLONS, "|": "CSV with bars"}
-_MOST_LINES_IN_A_ROW = 1000
-_OPEN_QUOTE, _TOO_WIDE = "a quote is not closed", "it has more cells than the headings"
+_FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
+_NO_TEXT = pa.scalar(None, pa.string())
 
 
-def open_delimited(text: Text, start: str, known: Set[str], name: str) -> Source:
-    """`start` is the first block. Lines above the headings are a title."""
+def open_delimited(text: Text) -> Source:
+    """Lines above the headings are a title."""
+    lines = text.start.split("\n", HEADING_SEARCH_LINES)[:-1]
     candidates = [
         (cells, separator, number)
-        for number, line in enumerate(start.split("\n", HEADING_SEARCH_LINES)[:-1], 1)
+        for number, line in enumerate(lines, 1)
         for separator in _FORMATS
-        if (cells := _cells(line, separator))
+        if (cells := _heading_cells(line, separator))
     ]
     if not candidates:
-        raise BidscoreError(f"{name} has no headings in its first {HEADING_SEARCH_LINES} lines")
-    headings, separator, number = max(candidates, key=lambda each: likeness(each[0], known))
-    table = _Table(separator, [heading.strip() for heading in headings], number)
-    return Source(_FORMATS[separator], table.headings, lambda places: table.blocks(text(), places))
+        next(text.blocks())  # which says so if the first line is too long
+        raise BidscoreError(f"{text.name} has no headings in its first {HEADING_SEARCH_LINES} lines")
+    headings, separator, number = max(candidates, key=lambda each: likeness(each[0], text.known))
+    return Source(
+        _FORMATS[separator],
+        [heading.strip() for heading in headings],
+        partial(_blocks, text, separator, len(headings), number),
+        title="\n".join(lines[: number - 1]),
+        heading_lines=number,
+        may_have_decimal_commas=separator == ";",
+    )
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _heading_cells(line: str, separator: str) -> list[str]:
     with suppress(csv.Error):
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return []
 
 
-class _Table:
-    def __init__(self, separator: str, headings: list[str], heading_line: int) -> None:
-        self.headings, self._separator, self._heading_line = headings, separator, heading_line
+def _blocks(text: Text, separator: str, width: int, done: int, places: Sequence[int]) -> Iterator[Any]:
+    """`done` counts the lines that have been read."""
+    pieces = text.blocks()
+    has_spaced_quotes = f'{separator} "' in text.start
+    rest = ""
+    for piece in chain([next(pieces).split("\n", done)[-1]], pieces, [None]):
+        content = rest + (piece or "")
+        content = content.replace(f'{separator} "', f'{separator}"') if has_spaced_quotes else content
+        count = content.count("\n")
+        rows = Rows(content, np.arange(count), np.zeros(count, bool), "")
+        table = _cells(content, separator, width, places)
+        if len(table) != count or is_open(pa.array([content[content.rfind("\n", 0, -1) + 1 :]]), separator).any():
+            rows = find_rows(content, separator, width, more=piece is not None)
+            table = _cells(rows.text, separator, width, places)
+        faults = pc.if_else(table["too_wide"], "it has more cells than the headings", _NO_TEXT)
+        faults = pc.if_else(rows.unclosed, "a quote is not closed", faults)
+        if piece is not None or len(table):
+            yield block({at: table[str(at)] for at in places}, done + 1 + rows.lines, faults)
+        rest = rows.rest
+        done += count - rest.count("\n")
 
-    def blocks(self, pieces: Iterator[str], places: Sequence[int]) -> Iterator[Any]:
-        done, rest = self._heading_line, ""
-        piece: str | None = next(pieces).split("\n", done)[-1]
-        while piece is not None:
-            text, rest = rest + piece, ""
-            count = text.count("\n")
-            if cells := self._whole_rows(text, count, places):
-                yield block(cells, np.arange(done + 1, done + count + 1))
-            else:
-                table, rest = self._any_rows(text, done, places, more=True)
-                yield table
-            done, piece = done + count - rest.count("\n"), next(pieces, None)
-        if rest:
-            yield self._any_rows(rest, done, places, more=False)[0]
 
-    def _whole_rows(self, text: str, count: int, places: Sequence[int]) -> dict[int, Any] | None:
-        if text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2 or ('"' in text and f'{self._separator} "' in text):
-            return None
-        names = [str(at) for at in range(len(self.headings))]
-        types = {names[at]: pa.string() for at in places}
-        try:
-            table = arrow_csv.read_csv(
-                pa.py_buffer(text.encode()),
-                arrow_csv.ReadOptions(column_names=names),
-                arrow_csv.ParseOptions(delimiter=self._separator),
-                arrow_csv.ConvertOptions(column_types=types, include_columns=list(types)),
-            )
-        except pa.ArrowInvalid:
-            return None
-        return {at: table[names[at]] for at in places} if len(table) == count else None
+def _cells(text: str, separator: str, width: int, places: Sequence[int]) -> Any:
+    """The cells at these places. Arrow wants rows of one width, so those of each other width are read apart."""
+    others: dict[int, list[Any]] = defaultdict(list)
 
-    def _any_rows(self, text: str, done: int, places: Sequence[int], *, more: bool) -> tuple[Any, str]:
-        """Also returns the lines of a last row that the next block may complete."""
-        lines, at, width = text.split("\n")[:-1], 0, len(self.headings)
-        rows, numbers, faults = [], [], []
-        while at < len(lines):
-            cells: list[str] | None
-            cells, used = lines[at].split(self._separator), 1
-            if '"' in lines[at]:
-                cells, used = self._quoted_row(lines, at)
-                if cells is None and more and used < _MOST_LINES_IN_A_ROW and at + used == len(lines):
-                    break
-            if cells is None:
-                cells, used, fault = [], 1, _OPEN_QUOTE
-            else:
-                fault = _TOO_WIDE if len(cells) > width and "".join(cells[width:]).strip() else ""
-            rows.append(cells)
-            numbers.append(done + at + 1)
-            faults.append(fault or None)
-            at += used
-        rest = "".join(line + "\n" for line in lines[at:])
-        return block_of_rows(rows, places, numbers, pa.array(faults, pa.string())), rest
+    def put_aside(row: Any) -> str:
+        others[row.actual_columns].append(row)
+        return "skip"
 
-    def _quoted_row(self, lines: list[str], at: int) -> tuple[list[str] | None, int]:
-        """The row that starts at a line, and how many lines were read. A stray quote costs only its own line."""
-        following = (lines[each] + "\n" for each in range(at, len(lines)))
-        reader = csv.reader(
-            islice(following, _MOST_LINES_IN_A_ROW), delimiter=self._separator, skipinitialspace=True, strict=True
-        )
-        try:
-            return next(reader), reader.line_num
-        except csv.Error:
-            closed = lines[at].count('"') % 2 == 0
-            return (_cells(lines[at], self._separator), 1) if closed else (None, reader.line_num)
+    table = _read(text, separator, width, places, put_aside)
+    table = table.append_column("too_wide", [np.zeros(len(table), bool)])
+    if not others:
+        return table
+    tables = [table]
+    for count, rows in others.items():
+        wanted = [0, *(at for at in range(1, count) if at in places or at >= width)]
+        some = _read("".join(row.text + "\n" for row in rows), separator, count, wanted)
+        filled = (pc.match_substring_regex(some[str(at)], r"\S") for at in range(width, count))
+        too_wide = reduce(pc.or_, filled, pa.array(np.zeros(len(some), bool)))
+        tables.append(some.select([str(at) for at in places if at < count]).append_column("too_wide", too_wide))
+    aside = np.array([row.number - 1 for rows in others.values() for row in rows])
+    order = np.append(np.setdiff1d(np.arange(len(table) + len(aside)), aside), aside).argsort()
+    return pa.concat_tables(tables, promote_options="default").take(order)
+
+
+def _read(text: str, separator: str, width: int, places: Sequence[int], on_other_width: Any = None) -> Any:
+    types = {str(at): pa.string() for at in places}
+    if not text:
+        return pa.schema(types).empty_table()
+    content = text.encode()
+    return arrow_csv.read_csv(
+        pa.py_buffer(content),
+        arrow_csv.ReadOptions(column_names=list(map(str, range(width))), block_size=len(content), use_threads=False),
+        arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=on_other_width),
+        arrow_csv.ConvertOptions(column_types=types, include_columns=list(types)),
+    )

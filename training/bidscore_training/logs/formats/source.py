@@ -1,8 +1,9 @@
 """What every format gives, and the search for a heading row."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +13,43 @@ from bidscore.arrays import Ints
 from bidscore_training.logs.schema import plain
 
 HEADING_SEARCH_LINES = 50
-Text = Callable[[], Iterator[str]]  # gives a file's blocks of lines, from the start
+
+
+@dataclass(frozen=True)
+class Text:
+    """
+    Attributes:
+        known: The plain headings that would be understood.
+        start: The first lines.
+        blocks: Gives blocks of whole lines, from the start.
+        opened: Opens the text, for a format that does not go by lines. A stream cannot be opened again.
+    """
+
+    name: str
+    known: Set[str]
+    start: str
+    blocks: Callable[[], Iterator[str]]
+    opened: Callable[[], AbstractContextManager[IO[str]]] | None = None
 
 
 @dataclass(frozen=True)
 class Source:
-    """`blocks(places)` gives Arrow tables with `line`, `fault`, and column n's text as cn, or its JSON if nested."""
+    """
+    Attributes:
+        format: What `inspect` calls it.
+        blocks: For some places, gives Arrow tables with `line`, `fault`, and column n's text or JSON as cn.
+        title: The lines above the headings.
+        heading_lines: How many lines come before the rows, in a format that can be cut between any two lines.
+    """
 
     format: str
     headings: list[str]
     blocks: Callable[[Sequence[int]], Iterator[Any]]
     unit: str = "line"
+    title: str = ""
+    heading_lines: int | None = None
+    may_have_decimal_commas: bool = False
+    encoding: str = "utf-8"
 
 
 def block(cells: Mapping[int, Any], lines: Ints | Sequence[int], faults: Any = None) -> Any:
@@ -33,22 +60,15 @@ def block(cells: Mapping[int, Any], lines: Ints | Sequence[int], faults: Any = N
     )
 
 
-def block_of_rows(
-    rows: Sequence[Sequence[str]], places: Sequence[int], lines: Sequence[int], faults: Any = None
-) -> Any:
-    cells = {at: pa.array([row[at] if at < len(row) else None for row in rows], pa.string()) for at in places}
-    return block(cells, lines, faults)
-
-
 def likeness(cells: Sequence[str], known: Set[str]) -> tuple[int, int]:
     """How much a row looks like the headings: first by the names that are known, then by its width."""
     return len(known & set(map(plain, cells))), sum(bool(cell.strip()) for cell in cells)
 
 
-def numbered_lines(text: Text) -> Iterator[tuple[Any, Ints]]:
+def numbered_lines(blocks: Iterator[str]) -> Iterator[tuple[Any, Ints]]:
     """Blocks of the lines that are not blank, and their numbers."""
     done = 0
-    for piece in text():
+    for piece in blocks:
         lines = pc.split_pattern(pa.array([piece], pa.large_string()), "\n").flatten()[:-1].cast(pa.string())
         kept = np.flatnonzero(np.asarray(pc.binary_length(pc.utf8_trim_whitespace(lines))))
         yield lines.take(kept), kept + done + 1
