@@ -1,6 +1,8 @@
 """Time and memory of whole commands at scale, on simulated data."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +16,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
 
 from benchmarks.campaign_models import places, quality
-from benchmarks.harness import WORK, machine, run_command, spread
+from benchmarks.harness import WORK, machine, ratios, run_command, spread
 from benchmarks.market import Market
 from bidscore.arrays import Floats
 from bidscore.scoring.model import Model
@@ -23,6 +25,10 @@ from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.evaluate import score_cells
 
 app = App(help=__doc__)
+_SCAN = """import duckdb, sys
+duckdb.read_csv(sys.argv[1]).aggregate(
+    "count(DISTINCT visitor), count(DISTINCT domain), min(timestamp), max(timestamp)"
+).fetchall()"""
 
 
 @contextmanager
@@ -58,20 +64,22 @@ def visits(*, small: int = 10_000_000, large: int = 100_000_000) -> None:
 
 
 @app.command
-def reading(*, small: int = 2_000_000, rounds: int = 3) -> None:
-    """`inspect` on CSV files of one size and of ten times that."""
+def reading(*, rows: int = 5_000_000, rounds: int = 5) -> None:
+    """`inspect`, in turn with DuckDB's scan of the same CSV file. Each is a new process."""
     with scratch() as folder:
-        market, found = Market(), dict[int, list[tuple[float, float]]]()
-        for count in (small, 10 * small):
-            table = parquet.read_table(market.write_visits(folder / "visits.parquet", count))
-            csv.write_csv(
-                table.set_column(1, "timestamp", table["timestamp"].cast("timestamp[s]")), folder / f"{count}.csv"
-            )
-        for count in (small, 10 * small) * rounds:
-            found.setdefault(count, []).append(run_command("inspect", folder / f"{count}.csv", "--kind=visits")[:2])
-        print("\n| Rows | Seconds | Peak GB |\n|---|---|---|")
-        for count, runs in found.items():
-            print(f"| {count:,} | {spread([run[0] for run in runs], '.1f')} | {max(run[1] for run in runs):.2f} |")
+        table = parquet.read_table(Market().write_visits(folder / "visits.parquet", rows))
+        path = folder / "visits.csv"
+        csv.write_csv(table.set_column(1, "timestamp", table["timestamp"].cast("timestamp[s]")), path)
+        ours, scans, memory = [], [], 0.0
+        for _ in range(rounds):
+            seconds, peak, _ = run_command("inspect", path, "--kind=visits")
+            ours.append(seconds)
+            memory = max(memory, peak)
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", _SCAN, path], check=True)
+            scans.append(time.perf_counter() - start)
+        print(f"inspect: {spread(ours, '.1f')} s, {memory:.2f} GB; DuckDB: {spread(scans, '.1f')} s")
+        print(f"inspect takes {ratios(ours, scans)} times as long")
 
 
 @app.command

@@ -31,7 +31,16 @@ def visits(path, ids):
 
 
 def test_an_id_is_the_same_as_text_an_integer_or_a_float(tmp_path):
-    forms = (["1001"], ["1001.0"], ["1001.00"], [1001], [1001.0], pa.array([1001], pa.float32()))
+    forms = (
+        ["1001"],
+        ["1001.0"],
+        ["1001.00"],
+        ["1,001"],
+        ["1\xa0001"],
+        [1001],
+        [1001.0],
+        pa.array([1001], pa.float32()),
+    )
     assert len({read(visits(tmp_path / "a", ids))[0]["visitor"] for ids in forms}) == 1
     path = write_csv(tmp_path / "b", "campaign,domain,converted", [("77.0", "591234.0", 1)])
     assert [(row["campaign"], row["domain"]) for row in read(path, "examples")] == [("77", "app:591234")]
@@ -41,6 +50,11 @@ def test_an_id_is_the_same_as_text_an_integer_or_a_float(tmp_path):
 def test_an_id_that_a_float_has_rounded_is_refused(tmp_path, ids):
     with pytest.raises(BidscoreError, match="may have rounded it"):
         read(visits(tmp_path / "a", ids))
+
+
+def test_a_count_may_have_several_spaces(tmp_path):
+    path = write_csv(tmp_path / "a", "campaign,domain,impressions,clicks", [("c", "a.example", "1 500 000", 1)])
+    assert read(path, "impressions")[0]["impressions"] == 1_500_000
 
 
 def test_ids_that_never_repeat_are_warned_of(tmp_path, capsys):

@@ -28,6 +28,9 @@ _CURRENCY = r"^([A-Z]{0,3}\p{Sc}|[A-Z]{3})[\s\p{Zs}]*|[\s\p{Zs}]*(\p{Sc}|[A-Z]{3
 _ROUNDED_ID = re.compile(r"\d[.,]?\d*[Ee]\+\d+")
 # A table of floats writes the id 1001 as 1001.0. Past 15 digits it has also rounded it, which as_id() refuses.
 _WHOLE_FLOAT = r"^(\d{1,15})\.0+$"
+# A spreadsheet may also write it as 1,001.
+_GROUP = r"[,.\s\p{Zs}](\d{3})"
+_NUMBER_AS_ID = (rf"^(\d{{1,3}}){_GROUP}{f'(?:{_GROUP})?' * 3}$|{_WHOLE_FLOAT}", r"\1\2\3\4\5\6")
 # How reports name apps: DV360's "Puzzle - Android (com.acme.puzzle)", Google Ads's "mobileapp::2-com.acme.puzzle",
 # Amazon's and Samsung's store ids, a bundle that ends like a country's host (com.acme.tv), and a number that was saved
 # as a float.
@@ -104,7 +107,7 @@ def _field_value(parse: Key, text: str) -> str | None:
 
 
 ID = ColumnType(
-    pa.string(), "an id (a spreadsheet may have rounded it)", "as_id({0})", blanks=_NO_ID, rewrite=(_WHOLE_FLOAT, r"\1")
+    pa.string(), "an id (a spreadsheet may have rounded it)", "as_id({0})", blanks=_NO_ID, rewrite=_NUMBER_AS_ID
 )
 VISITOR_ID = replace(ID, arrow=pa.int64(), sql="hashed(as_id({0}))", placeholders=NO_USER)
 V1_VISITOR_ID = replace(VISITOR_ID, placeholders=None, rewrite=None)
@@ -141,7 +144,10 @@ INVENTORY = replace(V1_INVENTORY, rewrite=(_REPORTED_APP, r"app:\1\2\3\4"))
 REPORTED_INVENTORY = replace(INVENTORY, placeholders=NO_INVENTORY, context=True)
 SITE_NAME = replace(REPORTED_INVENTORY, key=_site_name, only_lowered=None, rewrite=None)
 CAMPAIGN = ColumnType(
-    pa.string(), "a name without commas or control characters", key=remembering(_campaign_name), rewrite=ID.rewrite
+    pa.string(),
+    "a name without commas or control characters",
+    key=remembering(_campaign_name),
+    rewrite=(_WHOLE_FLOAT, r"\1"),
 )
 HOST = ColumnType(pa.string(), "a page", key=_host)
 PAGE = ColumnType(pa.string(), f"a page of at most {LONGEST_PAGE} characters", key=remembering(_page))

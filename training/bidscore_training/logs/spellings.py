@@ -14,7 +14,9 @@ class CampaignSpellings:
         self._by_folded = {_folded(name): name for name in sorted(self._stored)}
 
     def of(self, name: str) -> str:
-        return name if name in self._stored else self._by_folded.setdefault(_folded(name), name)
+        if name in self._stored:
+            return name
+        return self._by_folded.setdefault(_folded(name), unicodedata.normalize("NFC", name))
 
     def settle(self, rows: Mapping[str, int]) -> dict[str, str]:
         """The spelling for each of these names, given how many rows have it."""

@@ -18,7 +18,9 @@ CREATE MACRO as_number(t) AS try_cast(CASE
         THEN CASE getvariable('decimal') WHEN 'point' THEN replace(t, ',', '') WHEN 'comma' THEN with_comma(t) END
     WHEN regexp_full_match(t, '[1-9]\d{0,2}(\.\d{3})+(,\d+)?') THEN with_comma(t)
     WHEN regexp_full_match(t, '([1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?') THEN replace(t, ',', '')
-    ELSE replace(regexp_replace(t, '(\d)[ \x{a0}\x{202f}''’](\d{3})', '\1\2', 'g'), ',', '.') END AS DOUBLE);
+    WHEN regexp_full_match(t, '\d{1,3}([ \x{a0}\x{202f}''’]\d{3})+([.,]\d+)?')
+        THEN replace(regexp_replace(t, '[^\d.,]', '', 'g'), ',', '.')
+    ELSE replace(t, ',', '.') END AS DOUBLE);
 
 -- Times are microseconds since 1970.
 CREATE MACRO moment(t) AS try(epoch_us(try_cast(t AS TIMESTAMPTZ)));
