@@ -26,6 +26,7 @@ from bidscore_training.campaigns.evaluate import score_cells
 
 app = App(help=__doc__)
 _SCAN = """import duckdb, sys
+duckdb.execute("SET enable_progress_bar = false")
 duckdb.read_csv(sys.argv[1]).aggregate(
     "count(DISTINCT visitor), count(DISTINCT domain), min(timestamp), max(timestamp)"
 ).fetchall()"""

@@ -73,7 +73,7 @@ def test_neighbours_share_an_interest(trained, capsys):
     assert found["matched"] == "motordaily.example"
     assert not any(name.startswith(others) for name in names)
     assert sum(name.startswith(tuple(INTERESTS["tyres"].split())) for name in names) >= 4
-    assert "was not learnt" in refusal(capsys, "similar", "never.example", "--artifacts", trained.root)
+    assert run_json(capsys, "similar", "never.example", "--artifacts", trained.root)["matched"] is None
 
 
 def test_the_loss_stays_high_when_there_is_nothing_to_learn(world, tmp_path, capsys):

@@ -6,7 +6,8 @@ from typing import TextIO
 
 
 def write_rows(output: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    output.writelines(",".join(map(_cell, row)) + "\n" for row in rows)
+    for row in rows:
+        output.write(",".join(map(_cell, row)) + "\n")
 
 
 def _cell(value: object) -> str:
