@@ -27,11 +27,12 @@ install-gpu: install
 demo: .venv/.trainer
 	$(BIN)/bidscore demo
 
+# Idle threads that spin would starve the other test process.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 # The compiled scorer's tests under AddressSanitizer and UndefinedBehaviorSanitizer, on a copy. It needs Linux and gcc.
 test-sanitized: install
