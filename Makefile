@@ -71,3 +71,4 @@ bench-scale: install
 
 bench-clickgraph: install
 	$(BIN)/python -m benchmarks.bench_clickgraph $(DATA)/merch_store/events_train.csv.gz $(DATA)/merch_store/events_test.csv.gz
+	$(BIN)/python -m benchmarks.bench_clickgraph --brief $(DATA)/retailrocket/events_train.csv.gz $(DATA)/retailrocket/events_test.csv.gz

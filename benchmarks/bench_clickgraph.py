@@ -14,10 +14,9 @@ from bidscore.scoring.model import Model
 from bidscore.scoring.sessions import SiteModel
 from bidscore.store.versions import Store
 from bidscore_training import metrics
+from bidscore_training.clickgraph.build import VALIDATION_SHARE, build_site
 from bidscore_training.clickgraph.evaluate import measure, predict
 from bidscore_training.clickgraph.fit import Options
-from bidscore_training.clickgraph.graph import build_map
-from bidscore_training.clickgraph.train import VALIDATION_SHARE, build_site
 from bidscore_training.clickgraph.views import Views, read_views
 from bidscore_training.logs.workspace import workspace
 
@@ -54,6 +53,8 @@ def report(results: dict[str, tuple[Floats, float]], test: Views) -> None:
         (PAPER, PLAIN),
         ("XGBoost on DeepWalk", "XGBoost one-hot"),
     ):
+        if first not in ranked or second not in ranked:
+            continue
         gain = ranked[first] - ranked[second]
         print(f"| {first} less {second} | {interval(gain[:, 0], '+.4f')} | {interval(gain[:, 1], '+.4f')} |")
 
@@ -65,27 +66,28 @@ def main() -> None:
     parser.add_argument(
         "--artifacts", type=Path, help="a store whose site `shop` was trained on TRAIN with default flags"
     )
+    parser.add_argument("--brief", action="store_true", help="leave out the paper's models and its baselines")
     given = parser.parse_args()
     with workspace() as space:
         views, test = read_views(space, [given.train])[0], read_views(space, [given.test])[0]
-    fitted, held = views.split(VALIDATION_SHARE, 0)
-    baselines = Baselines([fitted, held, test], build_map(fitted, None, priors=False))
+    is_held = views.held_out(VALIDATION_SHARE, 0)[views.session]
+    held = views.only(is_held)
+    baselines = Baselines([views.only(~is_held), held, test])
     print(machine(), flush=True)
     results = {"Majority class": (np.zeros(len(test.page)), 0.5)}
-    for name, method in (
-        ("Page rate", baselines.page_rate),
-        ("XGBoost one-hot", baselines.one_hot),
-        ("XGBoost on DeepWalk", baselines.deepwalk),
-        ("XGBoost on history", baselines.history),
-    ):
+    methods = {"Page rate": baselines.page_rate, "XGBoost on history": baselines.history}
+    if not given.brief:
+        methods |= {"XGBoost one-hot": baselines.one_hot, "XGBoost on DeepWalk": baselines.deepwalk}
+    for name, method in methods.items():
         on_held, on_test = method()
         results[name] = on_test, metrics.best_threshold(on_held, held.converted * 1.0)
     print(f"Markov chain: hit@1 {baselines.markov_hit_at_1():.3f}")
+    print(f"The same page again: hit@1 {baselines.staying_hit_at_1():.3f}")
     print(f"Page median: log-dwell MAE {baselines.median_dwell_error():.3f}")
     threads = cores(None)
     networks = {PLAIN: Options("paper", (1, 0, 0), threads=threads), PAPER: Options("paper", threads=threads)}
     with tempfile.TemporaryDirectory() as folder:
-        for name, options in (networks | {OURS: Options(threads=threads)}).items():
+        for name, options in (({} if given.brief else networks) | {OURS: Options(threads=threads)}).items():
             if name == OURS and given.artifacts:
                 model = Model.open(Store(given.artifacts)).site("shop")
             else:

@@ -6,13 +6,10 @@ import timeit
 from collections import defaultdict
 from pathlib import Path
 
-import msgspec
-
 from benchmarks.harness import WORK, bidscore, machine, ratios, spread, start_wrk, started, take_client_core, wrk_result
 from benchmarks.traffic import encode
-from bidscore.features.session import SessionRequest
 from bidscore.scoring.model import Model
-from bidscore.scoring.sessions import Walk
+from bidscore.scoring.session_state import View
 from bidscore.store.versions import Store
 
 
@@ -24,8 +21,11 @@ def main() -> None:
     given = parser.parse_args()
     site, core = Model.open(Store(given.artifacts)).site(given.site), take_client_core()
     pages = site.map.keys(site.map.popular[:20].tolist())
-    request = {"events": [{"page": pages[-at % len(pages)], "dwell_seconds": 12.5} for at in range(1, 21)]}
-    feeds, client = Walk(site).inputs(msgspec.convert(request, SessionRequest).events), os.sched_getaffinity(0)
+    # Most are popular pages, and every fourth is one that the site never saw.
+    views = [View(pages[-step % len(pages)] + "/new-page" * (step % 4 == 1), 12.5) for step in range(1, 21)]
+    request = {"events": [{"page": view.key, "dwell_seconds": view.dwell_seconds} for view in views]}
+    feeds = site.start().add(views).feeds
+    client = os.sched_getaffinity(0)
     times = defaultdict(list)
     with (
         started(bidscore(given.artifacts), core) as ours,

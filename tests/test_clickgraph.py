@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from bidscore_training.clickgraph.graph import build_map, sections
 
 from bidscore.features.pages import page_key
 from bidscore.features.session import Event, SessionRequest
@@ -11,7 +12,6 @@ from bidscore.slicing import finish
 from bidscore_training.clickgraph import export
 from bidscore_training.clickgraph import model as network
 from bidscore_training.clickgraph.batches import Sessions
-from bidscore_training.clickgraph.graph import build_map, sections
 from bidscore_training.clickgraph.views import read_views
 from bidscore_training.logs.workspace import workspace
 from bidscore_training.simulate.site import PAGES

@@ -13,7 +13,7 @@ from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, ModelInfo, Predi
 from bidscore.deadlines import DeadlineTransport, deadline_after
 from bidscore.errors import BidscoreError
 from bidscore.features.documents import Document, as_body
-from bidscore.features.session import session_body
+from bidscore.features.session import SessionOptions, session_body
 from bidscore.scoring.query import Selection, query_string
 
 __all__ = ["ApiError", "AsyncClient", "Client", "UnavailableError"]
@@ -61,9 +61,9 @@ class _Calls:
         path = f"/v1/score/batch?{query_string(selection)}"
         return _Call(path, body, _read_results, max(self._timeout, _MIN_BULK_SECONDS))
 
-    def predict(self, site: str, events: Sequence[Mapping[str, Any]], top: int, horizon: int) -> _Call[Prediction]:
+    def predict(self, site: str, events: Sequence[Mapping[str, Any]], options: SessionOptions) -> _Call[Prediction]:
         path = f"/v1/sites/{quote(site, safe='').replace('.', '%2E')}/predict"
-        return _Call(path, session_body(events, top, horizon), _reader(Prediction), self._timeout)
+        return _Call(path, session_body(events, options), _reader(Prediction), self._timeout)
 
     def listing(self, name: str, shape: type[T]) -> _Call[T]:
         return _Call(f"/v1/{name}", None, _reader(shape), max(self._timeout, _MIN_BULK_SECONDS))
@@ -89,9 +89,9 @@ class Client:
         return self._make(self._calls.batch(requests, selection))
 
     def predict(
-        self, site: str, events: Sequence[Mapping[str, Any]], *, top: int = 5, horizon: int = 0, fallback: F = _RAISE
+        self, site: str, events: Sequence[Mapping[str, Any]], *, fallback: F = _RAISE, **options: Unpack[SessionOptions]
     ) -> Prediction | F:
-        return self._make(self._calls.predict(site, events, top, horizon), fallback)
+        return self._make(self._calls.predict(site, events, options), fallback)
 
     def campaigns(self) -> Campaigns:
         return self._make(self._calls.listing("campaigns", Campaigns))
@@ -143,9 +143,9 @@ class AsyncClient:
         return await self._make(self._calls.batch(requests, selection))
 
     async def predict(
-        self, site: str, events: Sequence[Mapping[str, Any]], *, top: int = 5, horizon: int = 0, fallback: F = _RAISE
+        self, site: str, events: Sequence[Mapping[str, Any]], *, fallback: F = _RAISE, **options: Unpack[SessionOptions]
     ) -> Prediction | F:
-        return await self._make(self._calls.predict(site, events, top, horizon), fallback)
+        return await self._make(self._calls.predict(site, events, options), fallback)
 
     async def campaigns(self) -> Campaigns:
         return await self._make(self._calls.listing("campaigns", Campaigns))

@@ -9,7 +9,7 @@ from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, Fault, ModelInfo
 from bidscore.errors import MalformedError, TooLargeError
 from bidscore.features.documents import REQUEST_BYTES, Document, as_body
 from bidscore.features.request import BidRequest, parse_request
-from bidscore.features.session import parse_session, session_body
+from bidscore.features.session import SessionOptions, parse_session, session_body
 from bidscore.inflating import inflate
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query, Selection, parse_query, query_string
@@ -53,9 +53,10 @@ class Scorer:
                 results.append(ErrorAnswer(Fault(fault.code, str(fault))))
         return results
 
-    def predict(self, site: str, events: Sequence[Mapping[str, Any]], *, top: int = 5, horizon: int = 0) -> Prediction:
+    def predict(self, site: str, events: Sequence[Mapping[str, Any]], **options: Unpack[SessionOptions]) -> Prediction:
+        """Predict the last of a session's page views. The keywords are the other fields of the request."""
         model = self._model
-        return finish(model.site(site).predict(parse_session(session_body(events, top, horizon)), model.version))
+        return finish(model.site(site).predict(parse_session(session_body(events, options)), model.version))
 
     def campaigns(self) -> Campaigns:
         return self._model.campaigns()

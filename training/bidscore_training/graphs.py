@@ -10,7 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from bidscore.arrays import Array
 from bidscore.errors import BidscoreError
 
-_OPSET, _IR_VERSION = 18, 9
+OPSET = 18
+_IR_VERSION = 9
 
 
 class GraphBuilder:
@@ -60,7 +61,7 @@ class GraphBuilder:
 
     def save(self) -> None:
         graph = helper.make_graph(self._nodes, self._name, self._inputs, self._outputs, self._tensors)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
         (self._folder / f"{self._name}.onnx").write_bytes(model.SerializeToString())
 
 

@@ -216,6 +216,7 @@ def clickgraph(
     *events: Path,
     site: str,
     links: Path | None = None,
+    page_pattern: tuple[str, ...] = (),
     variant: Literal["full", "paper"] = "full",
     miss_cost: Annotated[float | None, Parameter(validator=Number(gt=0, lte=1e6))] = None,
     task_weights: tuple[float, float, float] | None = None,
@@ -237,6 +238,7 @@ def clickgraph(
         events: Files with session_id, page and converted, or a site's analytics.
         site: The site's name in the URL.
         links: A file with source and target. Default: the moves in the events.
+        page_pattern: A template of pages, such as '/product/*', in place of the one found in the data. May be repeated.
         variant: `paper` is the paper's equations as written.
         miss_cost: How many false alarms a missed conversion is worth, for `likely`. Default: the best F1.
         task_weights: The loss weights of form fill, dwell and next page.
@@ -244,13 +246,15 @@ def clickgraph(
         epochs: The most passes; training stops earlier when validation stops improving.
         device: Where torch runs. `auto` is the CPU, since `cuda` has not been tested on a real GPU.
     """
+    from bidscore.features.templates import normalise_pattern
     from bidscore_training.clickgraph.fit import TASK_WEIGHTS, Options
     from bidscore_training.clickgraph.train import check_name, train_site
     from bidscore_training.clickgraph.views import read_views
     from bidscore_training.gate import require_none_held
     from bidscore_training.logs.workspace import workspace
 
-    options = Options(variant, task_weights or TASK_WEIGHTS, l2, epochs, device, cores(threads), seed)
+    patterns = tuple(map(normalise_pattern, page_pattern))
+    options = Options(variant, task_weights or TASK_WEIGHTS, l2, epochs, device, cores(threads), seed, patterns)
     check_name(site)
     with workspace(reading) as space:
         views, linked = read_views(space, events, links)

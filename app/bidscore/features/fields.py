@@ -2,10 +2,11 @@
 
 Reading logs, counting, fitting, export, serving and the manual's list all follow from FIELDS. A new field is one entry
 here and, unless it is read already, one attribute in request.py. No field may describe a person.
+SESSION_FIELDS does the same for the `context` of a site's session.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bidscore.features import values
@@ -26,6 +27,7 @@ class Field:
         audience: Whether it says something about the visit, so that audience campaigns use it too.
         every_value: For a field of numbers, all that `parse` can give. Neighbours share a weight, in learnt bands.
         crossed: Whether its pairs with the inventory may get weights of their own.
+        in_page_url: For a session, whether a parameter of this name in the first page's URL can stand in for it.
     """
 
     name: str
@@ -37,6 +39,7 @@ class Field:
     audience: bool = False
     every_value: tuple[str, ...] = ()
     crossed: bool = False
+    in_page_url: bool = False
 
     @property
     def banded(self) -> bool:
@@ -136,3 +139,28 @@ FIELDS = (
     ),
 )
 AUDIENCE_FIELDS = tuple(field for field in FIELDS if field.audience)
+SESSION_FIELDS = (
+    Field(
+        "referrer",
+        paths=("context.referrer",),
+        headings=(
+            "referer page_referrer referrer_url http_referer cs_referer",
+            "context_page_referrer referrer_host referring_domain refr_urlhost",
+        ),
+        parse=values.referrer,
+        expected="a URL or a host",
+    ),
+    Field(
+        "utm_source",
+        paths=("context.utm_source",),
+        headings=("mkt_source context_campaign_source session_source",),
+        in_page_url=True,
+    ),
+    Field(
+        "utm_medium",
+        paths=("context.utm_medium",),
+        headings=("mkt_medium context_campaign_medium session_medium",),
+        in_page_url=True,
+    ),
+    *(replace(field, paths=(f"context.{field.name}",)) for field in AUDIENCE_FIELDS),
+)

@@ -1,7 +1,7 @@
 """The key of a page on a site."""
 
 import re
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_plus
 
 LONGEST_PAGE = 4096
 
@@ -38,6 +38,12 @@ def page_key(page: str, rules: int = KEY_RULES) -> str:
     tracking = _TRACKING[rules]
     kept = sorted(pair for pair in _decode(query).split("&") if pair and not tracking.fullmatch(pair.split("=")[0]))
     return f"{path}?{'&'.join(kept)}" if kept else path
+
+
+def url_parameter(page: str, name: str) -> str | None:
+    """The value of a parameter in a page's URL. `name` is a plain word."""
+    match = re.search(rf"[?&]{name}=([^&#]+)", page, re.IGNORECASE)
+    return unquote_plus(match[1]) if match else None
 
 
 def _decode(text: str) -> str:

@@ -18,6 +18,7 @@ class SiteMap:
     """Pages are numbered in fingerprint order; the three numbers after them are an unknown page, exit and elsewhere.
 
     Each page, the unknown one too, has a run of outcomes: exit, a move that no link covers, then its links in order.
+    From format 2, the runs of the site's templates and folders follow, in the order of their nodes.
     """
 
     prints: Ints
@@ -47,9 +48,12 @@ class SiteMap:
         found[found < 0] = self.unknown
         return found
 
+    def key(self, page: int) -> str:
+        starts = self.spelling_starts.data
+        return str(self.spelling.data[starts[page] : starts[page + 1]], "utf-8")
+
     def keys(self, pages: Sequence[int]) -> list[str]:
-        starts, spelling = self.spelling_starts.data, self.spelling.data
-        return [str(spelling[starts[page] : starts[page + 1]], "utf-8") for page in pages]
+        return [self.key(page) for page in pages]
 
     def span(self, page: int) -> slice:
         return slice(self.starts[page], self.starts[page + 1])

@@ -31,6 +31,7 @@ _FORMAT_NAMES = {"display": "banner", "image": "banner", **{name: name for name 
 _MAX_CODE = 15
 _SIZE = re.compile(r"(\d{1,5})(?:\.0+)? ?[x\u00d7*] ?(\d{1,5})(?:\.0+)?")
 _WHOLE_NUMBER_AS_FLOAT = re.compile(r"(\d+)\.0+")
+_REFERRER = re.compile(r"(?:[a-z][a-z0-9+.-]*://|//)?(?:[^/?#@]*@)?(?:www\.)?([\w-]+(?:\.[\w-]+)+)\.?(?:[:/?#]|$)")
 _CLOCK_OFFSET = re.compile(r"(?:utc|gmt)?([+-]?)(\d\d?):(\d\d)")
 
 
@@ -40,6 +41,12 @@ def identifier(text: str) -> str | None:
     if text.endswith("0") and (whole := _WHOLE_NUMBER_AS_FLOAT.fullmatch(text)):
         return whole[1]
     return text if 0 < len(text) <= MAX_ID_LENGTH else None
+
+
+def referrer(text: str) -> str | None:
+    """The host of a URL, without www. The rest of a URL can identify a person."""
+    match = _REFERRER.match(text.strip().lower())
+    return identifier(match[1]) if match else None
 
 
 def size(text: str) -> str | None:

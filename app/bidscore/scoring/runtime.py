@@ -38,6 +38,7 @@ class Graph:
         if provider == "cuda" and self.provider != CUDA:
             raise BidscoreError("--provider cuda: CUDA did not start; check the driver, CUDA and cuDNN libraries")
         session.disable_fallback()
+        self.input_names: list[str] = [each.name for each in session.get_inputs()]
         self._outputs = list(outputs) or [output.name for output in session.get_outputs()]
         self._run: Callable[..., list[Array]] = session.run
 

@@ -1,19 +1,17 @@
 """Form fill, dwell and next page for a site's sessions."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
-import numpy as np
-
 from bidscore.answers import FormFill, NextPage, Page, Prediction, Step
-from bidscore.arrays import Array, Floats
-from bidscore.features.encoding import positions
-from bidscore.features.hashing import fingerprints
-from bidscore.features.history import RECENT_PAGES, History
+from bidscore.arrays import Floats
 from bidscore.features.pages import page_key
-from bidscore.features.session import Event, SessionRequest
+from bidscore.features.session import SessionRequest
+from bidscore.features.session_context import ABSENT_ROW
 from bidscore.features.sitemap import ELSEWHERE, EXIT, FIRST_LINK, SiteMap
 from bidscore.scoring.runtime import Graph, Provider
+from bidscore.scoring.session_state import CurrentState, Format1State, GraphInputs, SessionState, SiteTables, View
 from bidscore.slicing import Sliced
 from bidscore.store.manifest import Site
 from bidscore.store.versions import Store
@@ -22,99 +20,112 @@ _VIEWS_PER_SLICE = 24
 _IMPOSSIBLE = 1e-12
 
 
-class Outlook(NamedTuple):
-    """The model's view of one page view. `outcomes` runs beside the page's outcomes in the site map."""
+class ViewPrediction(NamedTuple):
+    """What the model expects of one view. `outcomes` has the chances of EXIT, ELSEWHERE and each of `inputs.pages`."""
 
-    page: int
+    inputs: GraphInputs
     form_fill: float
     dwell_seconds: float | None
     outcomes: Floats
 
 
 class SiteModel:
+    """One site of a loaded version."""
+
     def __init__(self, store: Store, site: Site, provider: Provider) -> None:
+        folder = store.folder(site.part)
         self.site = site
-        self.map = SiteMap.open(store.folder(site.part))
-        self.graph = Graph(store.folder(site.part) / "session.onnx", provider)
+        self.map = SiteMap.open(folder)
+        self.graph = Graph(folder / "session.onnx", provider)
+        self.tables = SiteTables(folder, self.map) if site.part.format_version > 1 else None
 
     def predict(self, request: SessionRequest, version: str) -> Sliced[Prediction]:
-        walk = Walk(self)
-        for start in range(0, len(request.events), _VIEWS_PER_SLICE):
+        """Answer a request about the last of its views."""
+        events = request.events
+        context_rows = self.tables.context.of_request(request.context, events[0].page) if self.tables else []
+        state = self.start(context_rows)
+        rules = self.site.key_rules
+        for start in range(0, len(events), _VIEWS_PER_SLICE):
             if start:
                 yield
-            now = walk.advance(request.events[start : start + _VIEWS_PER_SLICE])
-        page = Page(page_key(request.events[-1].page, self.site.key_rules), now.page != self.map.unknown)
+            some_events = events[start : start + _VIEWS_PER_SLICE]
+            views = [View(page_key(event.page, rules), event.dwell_seconds, event.converted) for event in some_events]
+            now = self.advance(state, views)
         next_pages = self.next_pages(now, request.top)
-        forecast, ahead, likeliest, reach = list[Step](), now, next_pages, 1.0
-        while likeliest and len(forecast) < request.horizon:
-            yield
-            # The path assumes the median dwell and no conversion at each view that it passes.
-            walk.last = Event("", ahead.dwell_seconds)
-            key, reach = likeliest[0].page, reach * likeliest[0].probability
-            ahead = walk.advance([Event(key)], normalised=True)
-            forecast.append(Step(len(forecast) + 1, key, _short(reach), ahead.form_fill, ahead.dwell_seconds))
-            likeliest = self.next_pages(ahead, 1)
-        form_fill = FormFill(now.form_fill, now.form_fill >= self.site.threshold)
-        leaving, name = _short(now.outcomes[EXIT]), self.site.summary.name
-        return Prediction(version, name, page, form_fill, now.dwell_seconds, leaving, next_pages, forecast)
-
-    def next_pages(self, outlook: Outlook, top: int) -> list[NextPage]:
-        """The chance of a move that no link covers is shared among the other pages, by their popularity."""
-        site = self.map
-        pages, chances = site.outcomes[site.span(outlook.page)][FIRST_LINK:], outlook.outcomes[FIRST_LINK:]
-        best = (-chances).argsort(kind="stable")[:top]
-        found = list(zip(chances[best].tolist(), pages[best].tolist(), strict=True))
-        if outlook.outcomes[ELSEWHERE] > _IMPOSSIBLE:
-            each = float(outlook.outcomes[ELSEWHERE]) / (1 - float(site.popularity[pages].sum()))
-            if len(found) < top or each * site.popularity[site.popular[0]] > found[-1][0]:
-                others = site.popular[: top + len(pages)]
-                others = others[positions(pages, others) < 0][:top]
-                found += zip((each * site.popularity[others]).tolist(), others.tolist(), strict=True)
-                found = sorted(found, key=lambda move: -move[0])[:top]
-        keys = site.keys([page for _, page in found])
-        return [NextPage(key, _short(chance)) for key, (chance, _) in zip(keys, found, strict=True)]
-
-
-class Walk:
-    """A session in progress. The LSTM's state is carried between runs, so views can be given a few at a time."""
-
-    def __init__(self, model: SiteModel) -> None:
-        self._model = model
-        self._history = History()
-        self._recent = [-1] * RECENT_PAGES
-        self._hidden = self._cell = np.zeros((1, 1, model.site.hidden), np.float32)
-        self.last: Event | None = None  # its outcome is read only when a later view follows
-
-    def advance(self, events: Sequence[Event], *, normalised: bool = False) -> Outlook:
-        form_fill, dwell, outcomes, self._hidden, self._cell = self._model.graph(
-            self.inputs(events, normalised=normalised)
+        return Prediction(
+            model=version,
+            site=self.site.summary.name,
+            page=Page(views[-1].key, now.inputs.is_known),
+            form_fill=FormFill(now.form_fill, now.form_fill >= request.threshold_or(self.site.threshold)),
+            dwell_seconds=now.dwell_seconds,
+            exit_probability=_rounded(now.outcomes[EXIT]),
+            next_pages=next_pages,
+            forecast=(yield from self._forecast(state, now, next_pages, request.horizon)),
         )
-        seconds = round(max(dwell.item(), 0.0), 2) if self._model.site.has_dwell else None
-        return Outlook(self._recent[0], _short(form_fill.item()), seconds, outcomes[0])
 
-    def inputs(self, events: Sequence[Event], *, normalised: bool = False) -> dict[str, Array]:
-        site, history, timed = self._model.map, self._history, self._model.site.has_dwell
-        rules = self._model.site.key_rules
-        prints = fingerprints([event.page if normalised else page_key(event.page, rules) for event in events])
-        pages, actions = site.find(prints), list[float]()
-        for event, identity in zip(events, prints.tolist(), strict=True):
-            if self.last:
-                history.close(self.last.dwell_seconds if timed else None, bool(self.last.converted))
-            actions += history.open(identity)
-            self.last = event
-        self._recent = (pages[::-1].tolist() + self._recent)[:RECENT_PAGES]
-        span = site.span(self._recent[0])
-        outcomes = site.outcomes[span]
-        return {
-            "pages": site.rows[pages, None],
-            "actions": np.array(actions, np.float32).reshape(len(events), 1, -1),
-            "hidden": self._hidden,
-            "cell": self._cell,
-            "outcomes": site.rows[None, outcomes],
-            "priors": site.priors[None, span],
-            "revisits": (outcomes[None, :, None] == self._recent).astype(np.float32),
-        }
+    def start(self, context_rows: Sequence[int] = (ABSENT_ROW,)) -> SessionState:
+        """A session with no views yet."""
+        return CurrentState(self.site, self.tables, context_rows) if self.tables else Format1State(self.site, self.map)
+
+    def advance(self, state: SessionState, views: Sequence[View]) -> ViewPrediction:
+        """Add views to a session, and predict the last of them."""
+        inputs = state.add(views)
+        feeds = {name: inputs.feeds[name] for name in self.graph.input_names}  # the paper's variant takes fewer
+        form_fill, dwell, outcomes, state.hidden, state.cell = self.graph(feeds)
+        seconds = round(max(dwell.item(), 0.0), 2) if self.site.has_dwell else None
+        return ViewPrediction(inputs, _rounded(form_fill.item()), seconds, outcomes.ravel())
+
+    def next_pages(self, prediction: ViewPrediction, top: int) -> list[NextPage]:
+        """The likeliest next pages, likeliest first."""
+        inputs = prediction.inputs
+        chances = prediction.outcomes[FIRST_LINK:]
+        best = (-chances).argsort(kind="stable")[:top]
+        link_count = len(chances) - len(inputs.unlinked_keys)
+        pages = []
+        for place, page, chance in zip(best.tolist(), inputs.pages[best].tolist(), chances[best].tolist(), strict=True):
+            key = self.map.key(page) if place < link_count else inputs.unlinked_keys[place - link_count]
+            pages.append(NextPage(key, _rounded(chance)))
+        pages += self._other_pages(prediction, top, pages[-1].probability if len(pages) == top else 0.0)
+        return sorted(pages, key=attrgetter("probability"), reverse=True)[:top]
+
+    def _other_pages(self, prediction: ViewPrediction, top: int, chance_to_beat: float) -> list[NextPage]:
+        """Share the chance of ELSEWHERE among the known pages that are no outcome, by their popularity."""
+        site_map = self.map
+        elsewhere = float(prediction.outcomes[ELSEWHERE])
+        if elsewhere <= _IMPOSSIBLE:
+            return []
+        listed = prediction.inputs.pages
+        listed = listed[listed != site_map.unknown]
+        if len(listed) == site_map.unknown:
+            return []
+        scale = elsewhere / (1 - float(site_map.popularity[listed].sum()))
+        if scale * site_map.popularity[site_map.popular[0]] <= chance_to_beat:
+            return []
+        is_listed = set(listed.tolist()).__contains__
+        others = [page for page in site_map.popular[: top + len(listed)].tolist() if not is_listed(page)][:top]
+        chances = (scale * site_map.popularity[others]).tolist()
+        return [
+            NextPage(site_map.key(page), _rounded(chance))
+            for page, chance in zip(others, chances, strict=True)
+            if chance > chance_to_beat
+        ]
+
+    def _forecast(
+        self, state: SessionState, now: ViewPrediction, next_pages: list[NextPage], horizon: int
+    ) -> Sliced[list[Step]]:
+        """Follow the likeliest page, assuming the median dwell and no conversion at each view."""
+        steps: list[Step] = []
+        reach = 1.0
+        while next_pages and len(steps) < horizon:
+            yield
+            likeliest = next_pages[0]
+            reach *= likeliest.probability
+            state.last_view = View("", now.dwell_seconds)
+            now = self.advance(state, [View(likeliest.page)])
+            steps.append(Step(len(steps) + 1, likeliest.page, _rounded(reach), now.form_fill, now.dwell_seconds))
+            next_pages = self.next_pages(now, 1)
+        return steps
 
 
-def _short(value: float) -> float:
+def _rounded(value: float) -> float:
     return float(f"{value:.6g}")

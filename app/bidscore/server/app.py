@@ -15,20 +15,19 @@ from starlette.types import Lifespan
 from bidscore.answers import BidAnswer, Campaigns, ModelInfo, Prediction, Sites
 from bidscore.features.documents import REQUEST_BYTES
 from bidscore.features.request import BidRequest
-from bidscore.features.session import SessionRequest, parse_session
-from bidscore.inflating import inflate
+from bidscore.features.session import SessionRequest
 from bidscore.scoring.model import Model
 from bidscore.server import openapi
 from bidscore.server.batches import MAX_BATCH_BYTES, answer_batch
 from bidscore.server.calls import HttpCall
 from bidscore.server.openapi import BID, SCORE_PARAMETERS, operation
 from bidscore.server.responses import encode_json, error_body
+from bidscore.server.sessions import answer_session
 from bidscore.server.uploads import Uploads
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.reloading import Reloader
 from bidscore.serving.service import Service
 from bidscore.serving.settings import Settings, load_settings
-from bidscore.slicing import Sliced
 from bidscore.web.page import assemble
 
 # Spans and exception logs would carry request data to whatever exporter the process has.
@@ -102,15 +101,10 @@ def _add_sessions(app: FastAPI, service: Service) -> None:
     errors = (400, 401, 404, 408, 413, 503)
     described = operation(Prediction, *errors, body=SessionRequest, example=openapi.SESSION, parameters=[site])
 
-    def answer_session(name: str, body: bytes) -> Sliced[bytes]:
-        service.current_model().site(name)  # an unknown site is reported before a bad body
-        request = parse_session((yield from inflate(body, REQUEST_BYTES)))
-        return encode_json((yield from service.predict(name, request)))
-
     @app.post("/v1/sites/{site}/predict", openapi_extra=described)
     async def predict(request: Request) -> Response:
         """What the visitor will do on the last of these page views. No state is kept."""
-        work = partial(answer_session, request.path_params["site"])
+        work = partial(answer_session, service, request.path_params["site"])
         return await HttpCall(service, request, "session").job(service.sessions, REQUEST_BYTES, work)
 
 

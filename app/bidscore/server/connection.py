@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection. It answers `POST /v1/score` itself, at once, and gives other requests to the application.
+"""One HTTP/1.1 connection. It answers bids itself, at once, and queues sessions. The application gets the rest.
 
 Requests are answered one at a time, in order. While one waits for the application, or the client is not taking its
 answers, nothing more is parsed and at most one more read is kept, so a connection's memory is bounded.
@@ -21,6 +21,7 @@ from bidscore.server.asgi import call_app
 from bidscore.server.bids import answer_bid
 from bidscore.server.parsing import HttpRequest, PartialRequest, RequestParser
 from bidscore.server.responses import CONTINUE, HttpResponse, Outbox, ResponseHeads, error_response, json_response
+from bidscore.server.sessions import SESSION_PATH, respond_to_session
 from bidscore.server.uploads import Uploads, check_upload, route_of, too_slow
 from bidscore.serving.service import Service
 
@@ -210,7 +211,11 @@ class Connection(asyncio.Protocol):
 
     def _start_app(self, request: HttpRequest, arrived: float) -> None:
         async def run() -> None:
-            self._respond(request, await call_app(self._state.app, request, arrived))
+            if request.method == b"POST" and (session := SESSION_PATH.fullmatch(request.target)):
+                response = await respond_to_session(self._service, session[1].decode(), request, arrived)
+            else:
+                response = await call_app(self._state.app, request, arrived)
+            self._respond(request, response)
             self._stop_waiting()
 
         if not self._closing:

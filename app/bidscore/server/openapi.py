@@ -8,6 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from msgspec import Struct
 
 from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, ModelInfo, Prediction, Sites
+from bidscore.features.fields import SESSION_FIELDS
 from bidscore.features.request import BidRequest
 from bidscore.features.session import SessionRequest
 from bidscore.scoring.query import MAX_IMPRESSIONS, MOST_SCORES
@@ -83,6 +84,10 @@ def describe(app: FastAPI) -> dict[str, Any]:
     results = schemas["BatchAnswer"]["properties"]["results"]  # msgspec cannot describe a union without tags
     results["items"] = {"oneOf": [results["items"], {"$ref": "#/components/schemas/ErrorAnswer"}]}
     del schemas["BidRequest"]["properties"]["openrtb"]
+    schemas["SessionRequest"]["properties"]["context"] = {
+        "type": "object",
+        "properties": {field.name: {"description": field.expected} for field in SESSION_FIELDS},
+    }
     document["components"] = {"schemas": schemas, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
     return document
 

@@ -37,12 +37,13 @@ class JobQueue:
         seconds_left = arrived + self._budget + self._pauses.allowance(arrived) - monotonic()
         if seconds_left < self._jobs * self._typical_seconds:
             raise self._over_budget()
+        is_idle = self._jobs == 0
         self._jobs += 1
         try:
-            await self._wait_for_turn(seconds_left)
+            await (self._running.acquire() if is_idle else self._wait_for_turn(seconds_left))
             started = monotonic()
             try:
-                return await self._start(work)
+                return await self._start(work, at_once=is_idle)
             finally:
                 self._running.release()
                 self._typical_seconds += (monotonic() - started - self._typical_seconds) * _NEWEST_JOB_WEIGHT
@@ -56,9 +57,13 @@ class JobQueue:
         except TimeoutError:
             raise self._over_budget() from None
 
-    def _start(self, work: Sliced[T]) -> asyncio.Future[T]:
+    def _start(self, work: Sliced[T], *, at_once: bool) -> asyncio.Future[T]:
+        """A job that found the queue empty has just been given its turn, and most need only one slice."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._scheduler.add_slice(lambda: self._run_slice(work, result))
+        if at_once:
+            self._run_slice(work, result)
+        else:
+            self._scheduler.add_slice(lambda: self._run_slice(work, result))
         return result
 
     def _run_slice(self, work: Sliced[T], result: asyncio.Future[T]) -> None:

@@ -16,7 +16,7 @@ class Format(Enum):
     MANIFEST = "manifest", 2
     EMBEDDING = "embedding", 1
     HEADS = "heads", 2
-    SITE = "site", 1
+    SITE = "site", 2
     CHECKPOINT = "checkpoint", 1
     COUNTS = "counts", 2
     FIT = "fit", 2

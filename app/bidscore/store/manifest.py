@@ -99,6 +99,8 @@ class Site(Struct, frozen=True):
     probes: list[Probe] = []
     evidence: Evidence = Evidence()
     key_rules: int = 1
+    links_only: bool = False  # whether a page of the session can come next only through a link
+    context: list[str] = []  # the fields of a session's context that it uses
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bidscore.arrays import Flags, Floats
-from bidscore.features.session import Event
+from bidscore.features.session_context import ContextRows
 from bidscore.features.sitemap import EXIT
-from bidscore.scoring.sessions import SiteModel, Walk
+from bidscore.scoring.session_state import View
+from bidscore.scoring.sessions import SiteModel
 from bidscore_training import metrics
+from bidscore_training.clickgraph.context import session_rows
 from bidscore_training.clickgraph.views import Views
 
 _TOP = 5
@@ -25,24 +27,29 @@ class Predictions:
 
 
 def predict(model: SiteModel, views: Views) -> Predictions:
-    found, walk = np.full((4, len(views.page)), np.inf), Walk(model)
+    """Ask the served model about every view."""
+    form_fill, dwell, leaving, rank = np.full((4, len(views.page)), np.inf)
     keys = [views.keys[page] for page in views.page.tolist()]
-    for at, (key, seconds, converted) in enumerate(
-        zip(keys, views.dwell.tolist(), views.converted.tolist(), strict=True)
-    ):
-        if views.first[at]:
-            walk = Walk(model)
-        outlook = walk.advance([Event(key, seconds if seconds >= 0 else None, converted)], normalised=True)
-        dwell = np.nan if outlook.dwell_seconds is None else outlook.dwell_seconds
-        found[:3, at] = outlook.form_fill, dwell, outlook.outcomes[EXIT]
-        if not views.last[at]:
-            listed = [each.page for each in model.next_pages(outlook, _TOP)]
-            found[3, at] = listed.index(keys[at + 1]) if keys[at + 1] in listed else np.inf
-    return Predictions(*found)
+    context_rows = session_rows(views, model.tables.context if model.tables else ContextRows({}))
+    state = model.start()
+    columns = zip(keys, views.dwell.tolist(), views.converted.tolist(), strict=True)
+    for number, (key, seconds, converted) in enumerate(columns):
+        if views.first[number]:
+            state = model.start(context_rows[views.session[number]].tolist())
+        prediction = model.advance(state, [View(key, seconds if seconds >= 0 else None, converted)])
+        form_fill[number] = prediction.form_fill
+        dwell[number] = np.nan if prediction.dwell_seconds is None else prediction.dwell_seconds
+        leaving[number] = prediction.outcomes[EXIT]
+        if not views.last[number]:
+            listed = [each.page for each in model.next_pages(prediction, _TOP)]
+            if keys[number + 1] in listed:
+                rank[number] = listed.index(keys[number + 1])
+    return Predictions(form_fill, dwell, leaving, rank)
 
 
 def measure(predictions: Predictions, views: Views, threshold: float) -> dict[str, float | None]:
-    labels, left = views.converted.astype(float), views.last.astype(float)
+    labels = views.converted.astype(float)
+    left = views.last.astype(float)
     errors = np.abs(np.log1p(predictions.dwell) - np.log1p(views.dwell))
     ranks = predictions.rank[~views.last]
     return {

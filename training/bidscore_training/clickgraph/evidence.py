@@ -7,7 +7,7 @@ from bidscore.features.hashing import fingerprints
 from bidscore.features.sitemap import SiteMap
 from bidscore.store.manifest import Evidence, Lead
 from bidscore_training import metrics
-from bidscore_training.clickgraph.graph import LEAST_SESSIONS
+from bidscore_training.clickgraph.grouping import MIN_PEOPLE
 from bidscore_training.clickgraph.views import Views
 
 _LEADS = 15
@@ -51,9 +51,12 @@ def _sessions(views: Views, group: Ints, converts: Flags, groups: int) -> tuple[
 
 def _leads(views: Views, paths: Ints, converts: Flags, expected: float) -> list[Lead]:
     """Those with the most converting sessions beyond the share that is `expected`. Rare pages, at -1, go unnamed."""
-    distinct, path = np.unique(paths, axis=0, return_inverse=True)
-    sessions, converted = _sessions(views, path.ravel(), converts, len(distinct))
-    merit = np.where((sessions >= LEAST_SESSIONS) & (distinct != -1).all(axis=1), converted - expected * sessions, 0)
+    path = np.zeros(len(paths), np.int64)
+    for pages in paths.T:  # far quicker than finding the distinct rows at once
+        _, examples, path = np.unique(path * (len(views.keys) + 2) + pages + 2, return_index=True, return_inverse=True)
+    distinct = paths[examples]
+    sessions, converted = _sessions(views, path, converts, len(distinct))
+    merit = np.where((sessions >= MIN_PEOPLE) & (distinct != -1).all(axis=1), converted - expected * sessions, 0)
     return [
         Lead([views.keys[page] for page in distinct[at].tolist() if page >= 0], int(sessions[at]), int(converted[at]))
         for at in np.argsort(-merit, kind="stable")[:_LEADS]

@@ -1,106 +1,142 @@
-"""The network as an ONNX graph that answers for the last step and hands its state back, and the check of it."""
+"""Exports the network as an ONNX graph that answers for a session's last view, and checks that graph."""
 
+import io
+import warnings
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import onnx
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from bidscore.features.history import ACTIONS, RECENT_PAGES
-from bidscore.features.session import Event
-from bidscore.scoring.sessions import SiteModel, Walk
+from bidscore.features.history import FEATURE_NAMES, REVISIT_FEATURES
+from bidscore.features.page_groups import LEVELS
+from bidscore.features.session_context import ContextRows
+from bidscore.scoring.session_state import CONTEXT_FILE
+from bidscore.scoring.sessions import SiteModel
+from bidscore_training.clickgraph.assess import Calibration, assess
 from bidscore_training.clickgraph.batches import Sessions
-from bidscore_training.clickgraph.model import EMBEDDING, HIDDEN, ClickGraph
+from bidscore_training.clickgraph.evaluate import predict
+from bidscore_training.clickgraph.folds import NEW_SESSION
+from bidscore_training.clickgraph.model import ClickGraph, OutcomeInputs, ViewInputs
+from bidscore_training.clickgraph.site import CountedSite
 from bidscore_training.clickgraph.views import Views
-from bidscore_training.graphs import GraphBuilder, require_match
+from bidscore_training.graphs import OPSET, require_match
 
-Calibration = tuple[float, float]
-_CHECKED_SHAPES = ((1, 1), (1, 40), (3, 2), (7, 13))  # sessions and views
-_BATCH_AXES = {"pages": 1, "actions": 1, "hidden": 1, "cell": 1}
+_OUTPUTS = ["form_fill", "dwell_seconds", "probabilities", "next_hidden", "next_cell"]
+_MIN_EXTERNAL_BYTES = 256 * 1024  # a larger table gets a file of its own, which workers map and share
+_CHECKED_LENGTHS = (1, 1, 2, 13, 40)
 
 
-@torch.no_grad()
-def write_session_graph(folder: Path, model: ClickGraph, calibration: Calibration) -> None:
-    graph = GraphBuilder(folder, "session")
-    op, constant = graph.op, graph.constant
+class LastView(nn.Module):
+    """The network as it is served: it takes one session's next few views and its state, and predicts the last view."""
 
-    def linear(layer: nn.Linear, *parts: str) -> str:
-        bias = [] if layer.bias is None else [constant(layer.bias)]
-        return op("Gemm", op("Concat", *parts, axis=1), constant(layer.weight.T), *bias)
+    node_rows: Tensor
+    node_rates: Tensor
 
-    def scaled(value: str, scale: float, shift: float) -> str:
-        return op("Add", op("Mul", value, constant(scale)), constant(shift))
+    def __init__(self, network: ClickGraph, site: CountedSite, calibration: Calibration) -> None:
+        super().__init__()
+        self.network = network
+        self.calibration = calibration
+        self.register_buffer("node_rows", torch.from_numpy(site.node_rows))
+        self.register_buffer("node_rates", torch.from_numpy(site.rates[NEW_SESSION]))
 
-    table = graph.table("page_embedding", model.embed(torch.arange(len(model.sections))).numpy())
-    inputs = op("Gather", table, graph.input("pages", np.int64, "views", "sessions"))
-    actions = graph.input("actions", np.float32, "views", "sessions", ACTIONS)
-    revisits = graph.input("revisits", np.float32, "sessions", "outcomes", RECENT_PAGES)
-    logits = graph.input("priors", np.float32, "sessions", "outcomes")
-    if model.full:
-        inputs = op("Concat", inputs, actions, axis=2)
-    state = _lstm(graph, model.lstm, inputs)
-    hidden, current = graph.along("Squeeze", state[0], 0), op("Gather", inputs, constant(-1, np.int64))
-    form = linear(model.form, op("Relu", linear(model.form_layer, hidden, current)) if model.full else hidden)
-    gamma = linear(model.omega, op("Sigmoid", op("Mul", form, constant([-1, 1]))))
-    dwell = linear(model.duration, gamma, hidden)
-    query = op("Concat", gamma, dwell, axis=1)
-    if model.full:
-        sizes = constant([EMBEDDING, RECENT_PAGES], np.int64)
-        query, bonus = graph.ops("Split", 2, linear(model.query, query, hidden), sizes, axis=1)
-        logits = op("Add", logits, _row_products(graph, revisits, bonus))
-    outcomes = graph.input("outcomes", np.int64, "sessions", "outcomes")
-    weights = op("Gather", graph.table("page_weights", model.page_weights.weight.detach().numpy()), outcomes)
-    query = op("Pad", query, constant([0, 0, 0, 1], np.int64), constant(1))
-    logits = op("Add", logits, _row_products(graph, weights, query))
-    odds_against = op("Exp", scaled(form, -calibration[0], -calibration[1]))
-    seconds = scaled(dwell, model.dwell_scale, model.dwell_mean)
-    if model.full:
-        seconds = op("Sub", op("Exp", seconds), constant(1))
-    graph.output("form_fill", op("Reciprocal", op("Add", odds_against, constant(1))), np.float32, "sessions", 1)
-    graph.output("dwell_seconds", seconds, np.float32, "sessions", 1)
-    graph.output("probabilities", op("Softmax", logits, axis=1), np.float32, "sessions", "outcomes")
-    for name, value in zip(("next_hidden", "next_cell"), state, strict=True):
-        graph.output(name, value, np.float32, 1, "sessions", HIDDEN)
-    graph.save()
+    def forward(
+        self,
+        nodes: Tensor,
+        history: Tensor,
+        context: Tensor,
+        hidden: Tensor,
+        cell: Tensor,
+        outcomes: Tensor,
+        priors: Tensor,
+        revisited: Tensor,
+        revisit_ages: Tensor,
+        revisit_features: Tensor,
+    ) -> tuple[Tensor, ...]:
+        views = ViewInputs(self.node_rows[nodes], self.node_rates[nodes], history, context[None])
+        choices = OutcomeInputs(None, outcomes, None, priors, revisited, revisit_ages, revisit_features)
+        outputs = self.network(views, choices, (hidden, cell))
+        form_fill = self.calibration.probability(outputs.form_logit)
+        return form_fill, self.network.seconds(outputs.dwell), outputs.outcome_logits.softmax(0), *outputs.state
 
 
 @torch.no_grad()
-def check_export(served: SiteModel, model: ClickGraph, calibration: Calibration) -> None:
-    """Random sessions go through training's inputs and torch, and through serving's inputs and ONNX Runtime."""
-    random = np.random.default_rng(0)
-    keys = [*served.map.keys(served.map.popular[:8].tolist()), "/never/seen", "/nor/this"]
-    for count, length in _CHECKED_SHAPES:
-        pages = random.integers(len(keys), size=(count, length))
-        pages[:, -1] = pages[0, -1]  # so that the sessions have the same outcomes, and stack
-        dwell = np.where(
-            random.random(pages.shape) < 0.8 * served.site.has_dwell, random.random(pages.shape) * 99, np.nan
+def write_site(
+    folder: Path, network: ClickGraph, site: CountedSite, context: dict[str, list[str]], calibration: Calibration
+) -> None:
+    """Write all that serving needs, and the pages' vectors for the report."""
+    site.save(folder)
+    (folder / CONTEXT_FILE).write_bytes(msgspec.json.encode(context))
+    _write_graph(folder / "session.onnx", LastView(network, site, calibration).eval())
+    vectors = np.zeros((site.map.rows.max() + 1, network.sizes.embedding), "<f4")
+    page_rows = site.node_rows[site.page_nodes]
+    vectors[site.map.rows[: len(page_rows)]] = network.embed(torch.from_numpy(page_rows)).numpy()
+    vectors.tofile(folder / "page_embedding.bin")
+
+
+def _write_graph(path: Path, module: LastView) -> None:
+    hidden = module.network.sizes.hidden
+    # Each input's example, and the name of its first axis if that varies.
+    inputs = {
+        "nodes": (torch.zeros(3, len(LEVELS), dtype=torch.long), "views"),
+        "history": (torch.zeros(3, len(FEATURE_NAMES)), "views"),
+        "context": (torch.zeros(2, dtype=torch.long), "fields"),
+        "hidden": (torch.zeros(1, 1, hidden), None),
+        "cell": (torch.zeros(1, 1, hidden), None),
+        "outcomes": (torch.zeros(5, dtype=torch.long), "outcomes"),
+        "priors": (torch.zeros(5), "outcomes"),
+        "revisited": (torch.zeros(4, dtype=torch.long), "revisits"),
+        "revisit_ages": (torch.zeros(4, dtype=torch.long), "revisits"),
+        "revisit_features": (torch.zeros(4, REVISIT_FEATURES), "revisits"),
+    }
+    exported = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # it warns of every LSTM; `check_export` is the real test
+        torch.onnx.export(
+            module,
+            tuple(example for example, _ in inputs.values()),
+            exported,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=_OUTPUTS,
+            dynamic_axes={name: {0: axis} for name, (_, axis) in inputs.items() if axis},
+            opset_version=OPSET,
+            dynamo=False,
         )
-        converted = random.random(pages.shape) < 0.3
-        views = Views(keys, np.arange(pages.size) % length == 0, pages.ravel(), converted.ravel(), dwell.ravel())
-        batch = Sessions(views, served.map).batch(np.arange(count))
-        trained = model(batch)
-        events = [
-            Event(keys[page], seconds if seconds >= 0 else None, flag)
-            for page, seconds, flag in zip(views.page, views.dwell.tolist(), views.converted.tolist(), strict=True)
-        ]
-        feeds = [Walk(served).inputs(events[at : at + length], normalised=True) for at in range(0, len(events), length)]
-        stacked = {name: np.concatenate([each[name] for each in feeds], _BATCH_AXES.get(name, 0)) for name in feeds[0]}
-        form, seconds, outcomes, *_ = served.graph(stacked)
-        form_fill = (trained.form_logit[-count:] * calibration[0] + calibration[1]).sigmoid()
-        moves = trained.log_probabilities[batch.owner >= len(batch.views) - count].exp()
-        require_match("form fill", form[:, 0], form_fill.numpy())
-        require_match("dwell", np.abs(seconds[:, 0]) + 1, model.seconds(trained.dwell[-count:]).abs().numpy() + 1)
-        require_match("the next page", outcomes.ravel(), moves.numpy())
+    onnx.save_model(
+        onnx.load_model_from_string(exported.getvalue()),
+        path,
+        save_as_external_data=True,
+        all_tensors_to_one_file=False,
+        size_threshold=_MIN_EXTERNAL_BYTES,
+    )
 
 
-def _lstm(graph: GraphBuilder, lstm: nn.LSTM, inputs: str) -> list[str]:
-    # torch orders the gates input, forget, cell, output; ONNX orders them input, output, forget, cell.
-    w, r, w_bias, r_bias = (each.unflatten(0, (4, HIDDEN))[[0, 3, 1, 2]].flatten(0, 1) for each in lstm.parameters())
-    weights = [graph.constant(each[None]) for each in (w, r, torch.cat([w_bias, r_bias]))]
-    state = [graph.input(name, np.float32, 1, "sessions", HIDDEN) for name in ("hidden", "cell")]
-    return graph.ops("LSTM", 3, inputs, *weights, "", *state, hidden_size=HIDDEN)[1:]
+def check_export(
+    served: SiteModel, network: ClickGraph, site: CountedSite, context: dict[str, list[str]], calibration: Calibration
+) -> None:
+    """Random sessions go through training's inputs and torch, and through serving's inputs and ONNX Runtime."""
+    views = _random_views(served, context)
+    sessions = Sessions(views, np.full(views.session_count, NEW_SESSION), site, ContextRows(context))
+    trained = assess(network, sessions, np.arange(views.session_count), calibration=calibration).predictions
+    exported = predict(served, views)
+    require_match("form fill", exported.form_fill, trained.form_fill)
+    require_match("the next page", exported.leaving, trained.leaving)
+    if served.site.has_dwell:
+        require_match("dwell", exported.dwell + 10, trained.dwell + 10)  # answers are rounded to 0.01 s
 
 
-def _row_products(graph: GraphBuilder, rows: str, vector: str) -> str:
-    """[sessions, outcomes, n] times [sessions, n]."""
-    return graph.along("Squeeze", graph.op("MatMul", rows, graph.along("Unsqueeze", vector, 2)), 2)
+def _random_views(served: SiteModel, context: dict[str, list[str]]) -> Views:
+    random = np.random.default_rng(0)
+    popular = served.map.keys(served.map.popular[:8].tolist())
+    keys = list(dict.fromkeys([*popular, *(key + "0" for key in popular[:3]), "/never/seen", "/nor/this"]))
+    first = np.concatenate([np.arange(length) == 0 for length in _CHECKED_LENGTHS])
+    is_timed = random.random(len(first)) < 0.8 * served.site.has_dwell
+    return Views(
+        keys,
+        first,
+        page=random.integers(len(keys), size=len(first)),
+        converted=random.random(len(first)) < 0.3,
+        dwell=np.where(is_timed, random.random(len(first)) * 99, np.nan),
+        context={name: random.choice([*values, ""], len(_CHECKED_LENGTHS)) for name, values in context.items()},
+    )

@@ -23,6 +23,7 @@ from bidscore_training.logs.site_cells import (
     visitors_session,
     when_submitted,
     whole_page,
+    with_person_and_context,
 )
 from bidscore_training.logs.tracking import SHARED_ID, is_shared, personal
 
@@ -61,6 +62,11 @@ def _ga4(headings: Headings, timestamp: Cell | None) -> Layout | None:
         "form": when_submitted(parameter("form_id"), event),
         "form_name": when_submitted(parameter("form_name"), event),
         "sequence": in_order_of(*map(headings.cell, _GA4_ORDER)),
+        "referrer": parameter("page_referrer"),
+        "utm_source": either(parameter("source"), headings.cell("collected_traffic_source.manual_source")),
+        "utm_medium": either(parameter("medium"), headings.cell("collected_traffic_source.manual_medium")),
+        "device_type": headings.cell("device.category"),
+        "country": headings.cell("geo.country"),
     }
     parts = (visitor, time, event, page, cells["sequence"])
     cells["event_id"] = time and Cell(f"concat_ws(' ', {', '.join(map(sql, parts))})", "")
@@ -78,6 +84,7 @@ def _snowplow(headings: Headings, _: Cell | None) -> Layout | None:
         "timestamp": headings.first("derived_tstamp", "collector_tstamp"),
         "form": when_submitted(headings.cell("se_category"), event),
         "event_id": headings.cell("event_id"),
+        "device_type": headings.first("dvce_type", "device_type"),
     }
     return Layout("Snowplow events", cells, lenient=("session_id",))
 
@@ -93,6 +100,10 @@ def _segment(headings: Headings, _: Cell | None) -> Layout | None:
         "page": either(whole_page(*parts), headings.cell("page")) or Cell(sql(None), ""),
         "timestamp": headings.cell("timestamp"),
         "event_id": headings.first("message_id", "id"),
+        "referrer": headings.first("referrer", "properties.referrer", "context.page.referrer"),
+        "utm_source": headings.cell("context.campaign.source"),
+        "utm_medium": headings.cell("context.campaign.medium"),
+        "country": headings.cell("context.location.country"),
     }
     return Layout("Segment events", cells, lenient=("session_id", "page"))
 
@@ -109,7 +120,8 @@ def site_layout(headings: Headings, timestamp: Cell | None) -> Layout:
     else:
         layout = _table(headings, timestamp)
     page = layout.cells["page"]
-    return replace(layout, cells=layout.cells | {"host": page and Cell(page.sql, "", HOST)})
+    cells = with_person_and_context(headings, layout.cells)
+    return replace(layout, cells=cells | {"host": page and Cell(page.sql, "", HOST)})
 
 
 def _table(headings: Headings, timestamp: Cell | None) -> Layout:

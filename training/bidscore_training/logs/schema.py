@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from bidscore.features.fields import AUDIENCE_FIELDS, FIELDS, Field
+from bidscore.features.fields import AUDIENCE_FIELDS, FIELDS, SESSION_FIELDS, Field
 from bidscore.features.inventory import text_key
 from bidscore.features.pages import LONGEST_PAGE, page_key
 from bidscore.features.values import identifier, utc_offset
@@ -236,6 +236,9 @@ PAGE_VIEWED = Column(
     "page", PAGE, ("page_path path pathname page_urlpath", "url page_url page_location uri", "current_url")
 )
 DWELL = Column("dwell_seconds", SECONDS, ("dwell dwell_time time_on_page duration_seconds",), required=False)
+# An id that a spreadsheet has rounded still tells people apart, at worst by counting too few.
+PERSON = _incidental(Column("visitor", replace(VISITOR_ID, sql="hashed({0})"), VISITOR.headings[:-1]))
+SESSION_CONTEXT = tuple(map(_incidental, field_columns(SESSION_FIELDS)))
 EVENT_NAME = Column("event", EVENT, ("event_name", "event_type"), required=False)
 
 _REPORTED_CAMPAIGN = Column(
@@ -347,6 +350,8 @@ TABLES = {
         Column("sequence", TEXT, required=False),  # orders the events that have one time
         Column("event_id", TEXT, required=False),
         Column("uncut", FLAG, required=False),  # the session id is only a visitor's
+        PERSON,
+        *SESSION_CONTEXT,
     ),
     "seeds": (
         _CAMPAIGN,

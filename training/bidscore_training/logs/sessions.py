@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from bidscore.console import note
+from bidscore.features.fields import SESSION_FIELDS
 from bidscore.inputs.options import EventReading, Reading
 from bidscore_training.logs.account import SHOWN_LINES, FileAccount
 from bidscore_training.logs.engines import Engine
@@ -15,6 +16,7 @@ from bidscore_training.times import MICROSECONDS, duration
 USUAL_CONVERSIONS = ("form_submit", "generate_lead", "sign_up", "submit_form", "form_submitted", "signed_up", POST)
 
 _POSTS = f"('{POST}', '{BACKGROUND_POST}')"
+_CONTEXT = ", ".join(field.name for field in SESSION_FIELDS)
 _MIN_HOST_SHARE = 0.02
 _MIN_VIEWS_TO_JUDGE = 20
 _REPEATS = """SELECT file, line FROM events WHERE event_id IS NOT NULL
@@ -22,6 +24,7 @@ _REPEATS = """SELECT file, line FROM events WHERE event_id IS NOT NULL
 # A session is ordered by time if all its rows have one, and otherwise as in the file. In a tie that the log does not
 # order, a view leads its own events, but a POST stays before the page that it redirects to.
 _ORDERED = f"""SELECT file, line, session_id, page, host, timestamp, dwell_seconds, event, form, uncut,
+        visitor, {_CONTEXT},
         event IS NULL AS is_view,
         converted OR coalesce(event IN (FROM wanted) OR form IN (FROM wanted) OR form_name IN (FROM wanted), false)
             OR (event IS NULL AND page IN (FROM wanted EXCEPT SELECT form FROM events)) AS converts,
@@ -42,7 +45,8 @@ _CREDITS = """SELECT file, line, n, CASE WHEN page IS NULL THEN max(if(is_view, 
         ELSE max(if(is_view, n, NULL)) OVER (PARTITION BY session, page ORDER BY n) END AS view
     FROM hits WHERE is_view OR converts
     WINDOW session AS (PARTITION BY session ORDER BY n) QUALIFY NOT is_view"""
-_VIEWS = f"""SELECT n, page, timestamp, row_number() OVER session = 1 AS first, {{converted}} AS converted,
+_VIEWS = f"""SELECT n, line, page, timestamp, row_number() OVER session AS step, step = 1 AS first,
+        {{converted}} AS converted, arg_max(visitor, n) OVER (PARTITION BY session) AS person, {_CONTEXT},
         coalesce(dwell_seconds, (lead(timestamp) OVER session - timestamp) / {MICROSECONDS}) AS dwell
     FROM (
         SELECT *, converts OR n IN (SELECT view FROM credits WHERE view IS NOT NULL) AS filled FROM hits WHERE is_view
@@ -59,7 +63,7 @@ _LEFT_OUT = f"""SELECT file, reason, count(*) AS rows, min(line, {SHOWN_LINES}) 
 
 
 def make_views(engine: Engine, reading: EventReading, accounts: Sequence[FileAccount]) -> None:
-    """Makes `views`: n, first, page, converted, timestamp and dwell."""
+    """Makes `views`: n, line, step, first, page, converted, timestamp, dwell, person and the fields of the context."""
     wanted = [event_key(name.strip()) for name in reading.conversion] or list(USUAL_CONVERSIONS)
     engine.put("wanted", pa.table({"name": pa.array(wanted, pa.string())}))
     engine.keep("repeats", _REPEATS)

@@ -1,11 +1,18 @@
 """The cells that every layout of a site's events is made from."""
 
-from bidscore_training.logs.headings import Cell, Headings, either, sql
+from dataclasses import replace
+
+from bidscore.features.fields import SESSION_FIELDS, Field
+from bidscore.features.pages import url_parameter
+from bidscore_training.logs.headings import Cell, Headings, either, in_turn, sql
+from bidscore_training.logs.schema import PERSON, SESSION_CONTEXT, Column
 from bidscore_training.logs.tracking import personal
 
 NOT_CONVERTED = Cell("'0'", "from --conversion")
 Cells = dict[str, Cell | None]
 
+# One account can have several browsers.
+_ACCOUNT = replace(PERSON, name="user_id", headings=("customer_id person_id",))
 _VIEW_EVENTS = (
     "page_view",
     "pageview",
@@ -27,7 +34,8 @@ _BEFORE_SUBMITTING = (
 def identity(session: Cell | None, visitor: Cell | None) -> Cells:
     """Where there is no session id, the visitor's stands in and is cut at pauses."""
     stand_in = visitor and Cell(visitor.sql, f"{visitor.shown}, cut at pauses")
-    return {"session_id": either(session, stand_in), "uncut": Cell(f"({sql(session)} IS NULL)::VARCHAR", "")}
+    uncut = Cell(f"({sql(session)} IS NULL)::VARCHAR", "")
+    return {"session_id": either(session, stand_in), "uncut": uncut, "visitor": visitor}
 
 
 def visitors_session(session: Cell | None, visitor: Cell | None) -> Cell | None:
@@ -41,6 +49,24 @@ def visitors_session(session: Cell | None, visitor: Cell | None) -> Cell | None:
 def first_person(headings: Headings, *names: str) -> Cell | None:
     """In each row, the first of these ids that stands for one person."""
     return either(*(personal(headings.cell(name)) for name in names))
+
+
+def with_person_and_context(headings: Headings, cells: Cells) -> Cells:
+    """Add who each row's person is and the session's context, from any columns that a vendor's layout did not name."""
+    account = personal(headings.column(_ACCOUNT))
+    added = {"visitor": either(account, cells["visitor"], personal(headings.column(PERSON)))}
+    for field, column in zip(SESSION_FIELDS, SESSION_CONTEXT, strict=True):
+        in_url = _url_parameter(cells["page"], field, column) if field.in_page_url else None
+        added[field.name] = in_turn(cells.get(field.name) or headings.column(column), in_url)
+    return cells | added
+
+
+def _url_parameter(page: Cell | None, field: Field, column: Column) -> Cell | None:
+    def value_in(url: str) -> str | None:
+        return field.parse(url_parameter(url, field.name) or "")
+
+    kind = replace(column.type, key=value_in, only_lowered=None)
+    return page and Cell(f"CASE WHEN {page.sql} ILIKE '%{field.name}=%' THEN {page.sql} END", "", kind)
 
 
 def named_events(headings: Headings, event: Cell | None) -> Cells:

@@ -12,7 +12,6 @@ from bidscore.store.versions import Store
 from bidscore.web.page import assemble
 from bidscore_training import times
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.clickgraph.model import EMBEDDING
 from bidscore_training.outputs import check_output, write_output
 from bidscore_training.report.campaigns import describe_campaigns
 from bidscore_training.report.maps import map_data
@@ -41,7 +40,7 @@ def _describe_site(store: Store, model: Model, name: str) -> dict[str, Any]:
     served = model.site(name)
     site, pages = served.site, np.argsort(-served.map.popularity[: served.map.unknown], kind="stable")
     pages = pages[served.map.rows[pages] != FALLBACK_ROW][:_MOST_PAGES]
-    table = np.fromfile(store.folder(site.part) / "page_embedding.bin", "<f4").reshape(-1, EMBEDDING)
+    table = np.fromfile(store.folder(site.part) / "page_embedding.bin", "<f4").reshape(served.map.rows.max() + 1, -1)
     keys = served.map.keys(pages.tolist())
     return {
         "summary": site.summary,

@@ -17,7 +17,8 @@ _LINES = {
     # A virtual host may lead, and the agent's closing quote may be missing. Any later field may be X-Forwarded-For.
     "access log": (
         rf"^\s*(?:\S+ )??(?P<remote_addr>[^\s,]+)(?:, \S+)* \S+ \S+ \[(?P<time>[^\]]+)\] {_REQUEST} (?P<status>\d{{3}})"
-        rf' \S+(?: "{_QUOTED}" {_AGENT}(?:".*?[ ="](?P<http_x_forwarded_for>\d+(?:\.\d+){{3}}|\w*:\w*:[\w:.]*:\w*))?)?'
+        rf' \S+(?: "(?P<http_referer>{_QUOTED})" {_AGENT}'
+        rf'(?:".*?[ ="](?P<http_x_forwarded_for>\d+(?:\.\d+){{3}}|\w*:\w*:[\w:.]*:\w*))?)?'
     ),
     "AWS load balancer log": (
         r"^(?:\w+ )?(?P<time>\d{4}-\S+Z) \S+ (?P<remote_addr>\S+):\d+ \S+ \S+ \S+ \S+ (?P<status>\d{3}) \S+ \d+ \d+ "

@@ -1,0 +1,35 @@
+"""The one handler of sessions, for the fast path and the ASGI route alike."""
+
+import re
+from time import monotonic
+
+from bidscore.features.documents import REQUEST_BYTES, too_large
+from bidscore.features.session import parse_session
+from bidscore.inflating import inflate
+from bidscore.server.parsing import HttpRequest
+from bidscore.server.responses import HttpResponse, encode_json, error_response, json_response
+from bidscore.serving.service import Service
+from bidscore.slicing import Sliced
+
+# A name that needs unescaping is left to the application.
+SESSION_PATH = re.compile(rb"/v1/sites/([\w.-]+)/predict")
+
+
+def answer_session(service: Service, site: str, body: bytes) -> Sliced[bytes]:
+    """The work that gives the JSON answer to one session."""
+    service.current_model().site(site)  # an unknown site is reported before a bad body
+    request = parse_session((yield from inflate(body, REQUEST_BYTES)))
+    return encode_json((yield from service.predict(site, request)))
+
+
+async def respond_to_session(service: Service, site: str, request: HttpRequest, arrived: float) -> HttpResponse:
+    """Answer a request that is whole, without the application."""
+    try:
+        service.authorize(request.header(b"Authorization"))
+        if len(request.body) > REQUEST_BYTES:
+            raise too_large(REQUEST_BYTES)
+        body = await service.sessions.run(answer_session(service, site, request.body), arrived)
+    except Exception as fault:
+        return error_response(service.record_failure("session", fault, arrived))
+    service.metrics.count_success("session", monotonic() - arrived)
+    return json_response(200, body)
