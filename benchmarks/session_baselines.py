@@ -12,7 +12,7 @@ from bidscore.arrays import Array, Floats, Ints
 from bidscore.features.page_groups import FOLDER, PAGE
 from bidscore.features.sitemap import FIRST_LINK
 from bidscore_training import metrics
-from bidscore_training.clickgraph.folds import NEW_SESSION, session_folds
+from bidscore_training.clickgraph.folds import NEW_SESSION, Folds
 from bidscore_training.clickgraph.site import count_site
 from bidscore_training.clickgraph.views import Views
 
@@ -24,8 +24,8 @@ class Baselines:
     def __init__(self, splits: Sequence[Views]) -> None:
         """`splits` are training, validation and test."""
         self._splits = splits
-        self._training_folds = session_folds(splits[0])
-        self._site = count_site(splits[0], self._training_folds, None, (), full=True)
+        self._training_folds = Folds.deal(splits[0]).for_rates
+        self._site = count_site(splits[0], None, (), full=True)
         self._nodes = [self._site.nodes_of(views.keys)[views.page] for views in splits]
         self._pages = [nodes[:, PAGE] for nodes in self._nodes]
         self._size = self._site.map.unknown + 1

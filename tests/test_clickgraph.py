@@ -3,15 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from bidscore_training.clickgraph.graph import build_map, sections
 
 from bidscore.features.pages import page_key
 from bidscore.features.session import Event, SessionRequest
+from bidscore.features.session_context import ContextRows
 from bidscore.scoring.model import Model
 from bidscore.slicing import finish
 from bidscore_training.clickgraph import export
 from bidscore_training.clickgraph import model as network
 from bidscore_training.clickgraph.batches import Sessions
+from bidscore_training.clickgraph.folds import Folds
+from bidscore_training.clickgraph.site import count_site
 from bidscore_training.clickgraph.views import read_views
 from bidscore_training.logs.workspace import workspace
 from bidscore_training.simulate.site import PAGES
@@ -31,6 +33,19 @@ def few(world, tmp_path):
     """A small log without times."""
     rows = [line.split(",") for line in (world / "events.csv").read_text().splitlines()[1:2000]]
     return write_csv(tmp_path / "few.csv", "visitor,page,converted", [(f"v{a}", c, d) for a, _, c, d in rows])
+
+
+def untrained(views, variant):
+    """A function from some views to their batch and an untrained network's outputs."""
+    site = count_site(views, None, (), full=variant == "full")
+    model = network.ClickGraph(site.row_count, 1, np.array([1.0, 90.0]), variant).eval()
+
+    def run(given):
+        sessions = Sessions(given, Folds.of_new_sessions(given), site, ContextRows({}))
+        batch = sessions.batch([np.arange(given.session_count)])
+        return batch, model(batch.inputs, batch.outcomes)
+
+    return run
 
 
 def predict(client, *events, **fields):
@@ -69,15 +84,13 @@ def test_views_are_ordered_by_time_and_a_last_view_has_no_dwell(tmp_path):
 
 @pytest.mark.parametrize("variant", ["full", "paper"])
 def test_a_steps_own_dwell_conversion_and_next_page_are_never_its_inputs(views, variant):
-    site = build_map(views, None, priors=True)
-    model = network.ClickGraph(sections(site), np.array([1.0, 90.0]), variant).eval()
+    run = untrained(views, variant)
     session = views.only(views.session == np.argmax(np.bincount(views.session)))
 
     def outputs(given, step):
-        batch = Sessions(given, site).batch([0])
-        found = model(batch)
+        batch, found = run(given)
         return torch.cat(
-            [found.form_logit[step, None], found.dwell[step, None], found.log_probabilities[batch.owner == step]]
+            [found.form_logit[step, None], found.dwell[step, None], found.outcome_logits[batch.owner == step]]
         )
 
     for step in range(6):
@@ -90,12 +103,11 @@ def test_a_steps_own_dwell_conversion_and_next_page_are_never_its_inputs(views, 
 
 
 def test_both_ways_of_scoring_links_agree(views, monkeypatch):
-    site = build_map(views, None, priors=True)
-    model = network.ClickGraph(sections(site), np.array([1.0, 90.0]), "full").eval()
-    batch = Sessions(views, site).batch(np.arange(50))
-    by_product = model(batch).log_probabilities
+    run = untrained(views, "full")
+    some = views.only(views.session < 50)
+    by_product = run(some)[1].outcome_logits
     monkeypatch.setattr(network, "_DENSE_PRODUCT_UP_TO", 0)
-    assert torch.allclose(model(batch).log_probabilities, by_product, rtol=1e-5, atol=1e-5)
+    assert torch.allclose(run(some)[1].outcome_logits, by_product, rtol=1e-5, atol=1e-5)
 
 
 def test_new_sessions_are_predicted_well_and_not_too_well(trained, tmp_path, capsys):
@@ -124,7 +136,7 @@ def test_next_pages_and_the_exit_sum_to_one(client, page, known):
     answer = predict(client, "/", page, top=100).json()
     chances = [each["probability"] for each in answer["next_pages"]]
     assert answer["page"] == {"key": page_key(page), "known": known}
-    assert {each["page"] for each in answer["next_pages"]} == set(PAGES)
+    assert {each["page"] for each in answer["next_pages"]} == {*PAGES, page_key(page)}
     assert chances == sorted(chances, reverse=True)
     assert sum(chances) + answer["exit_probability"] == pytest.approx(1, abs=1e-4)
     assert predict(client, "/", page, top=3).json()["next_pages"] == answer["next_pages"][:3]
@@ -161,11 +173,24 @@ def test_slicing_a_long_session_does_not_change_its_answer(client, monkeypatch):
         ([{"url": "/"}], {}, "events[0].page"),
         (["/"], {"top": 101}, "top"),
         (["/"], {"horizon": 11}, "horizon"),
+        (["/"], {"threshold": 1.5}, "threshold"),
+        (["/"], {"miss_cost": 0}, "miss_cost"),
+        (["/"], {"threshold": 0.5, "miss_cost": 2}, "threshold"),
     ],
 )
 def test_a_bad_session_names_its_field(client, events, fields, field):
     answer = predict(client, *events, **fields)
     assert (answer.status_code, answer.json()["error"]["message"].split(":")[0]) == (400, field)
+
+
+def test_a_request_may_give_its_own_threshold_or_miss_cost(client):
+    def likely(**fields):
+        return predict(client, "/demo", **fields).json()["form_fill"]["likely"]
+
+    chance = predict(client, "/demo").json()["form_fill"]["probability"]
+    even_cost = 1 / chance - 1
+    assert (likely(threshold=chance * 0.99), likely(threshold=chance * 1.01)) == (True, False)
+    assert (likely(miss_cost=even_cost * 1.01), likely(miss_cost=even_cost * 0.99)) == (True, False)
 
 
 def test_an_unknown_site_is_404(client):
@@ -205,7 +230,25 @@ def test_a_page_that_gives_the_label_away_is_warned_of(tmp_path, capsys):
 
 
 def test_an_export_that_disagrees_with_torch_is_not_published(store, few, monkeypatch, capsys):
-    before, products = store.version_names(), export._row_products
-    monkeypatch.setattr(export, "_row_products", lambda graph, *given: graph.op("Neg", products(graph, *given)))
+    before = store.version_names()
+    forward = export.LastView.forward
+    monkeypatch.setattr(
+        export.LastView, "forward", lambda self, nodes, history, *more: forward(self, nodes, -history, *more)
+    )
     assert "disagree" in refusal(capsys, "train", "clickgraph", few, "--site", "a", *QUICK, "--artifacts", store.root)
     assert store.version_names() == before
+
+
+def test_two_threads_give_one_result(few, tmp_path, capsys):
+    flags = ("--site", "a", "--epochs", 2, "--threads", 2, "--force", "--artifacts", tmp_path / "store")
+    first, second = (run_json(capsys, "train", "clickgraph", few, *flags)["validation"] for _ in range(2))
+    assert first == second
+    assert first["auc"] > 0.8
+
+
+def test_a_very_long_session_is_cut_to_what_a_request_can_hold(tmp_path, capsys):
+    rows = [("long", f"/p{step % 7}", 0) for step in range(5000)] + [("short", "/", 1)]
+    with workspace() as space:
+        found = read_views(space, [write_csv(tmp_path / "a.csv", "session_id,page,converted", rows)])[0]
+    assert np.bincount(found.session).tolist() == [1000, 1]
+    assert "4,000 views are left out" in capsys.readouterr().err

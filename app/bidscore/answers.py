@@ -63,7 +63,7 @@ class ErrorAnswer(Struct):
 
 
 class Page(Struct):
-    """The normalised current page. One that is not `known` is scored by the fallback that rare pages share."""
+    """The normalised current page. One that is not `known` is scored by its template or its folder."""
 
     key: str
     known: bool

@@ -61,9 +61,11 @@ class _Calls:
         path = f"/v1/score/batch?{query_string(selection)}"
         return _Call(path, body, _read_results, max(self._timeout, _MIN_BULK_SECONDS))
 
-    def predict(self, site: str, events: Sequence[Mapping[str, Any]], options: SessionOptions) -> _Call[Prediction]:
+    def predict(
+        self, site: str, events: Sequence[Mapping[str, Any]], top: int, horizon: int, options: SessionOptions
+    ) -> _Call[Prediction]:
         path = f"/v1/sites/{quote(site, safe='').replace('.', '%2E')}/predict"
-        return _Call(path, session_body(events, options), _reader(Prediction), self._timeout)
+        return _Call(path, session_body(events, top, horizon, options), _reader(Prediction), self._timeout)
 
     def listing(self, name: str, shape: type[T]) -> _Call[T]:
         return _Call(f"/v1/{name}", None, _reader(shape), max(self._timeout, _MIN_BULK_SECONDS))
@@ -89,9 +91,16 @@ class Client:
         return self._make(self._calls.batch(requests, selection))
 
     def predict(
-        self, site: str, events: Sequence[Mapping[str, Any]], *, fallback: F = _RAISE, **options: Unpack[SessionOptions]
+        self,
+        site: str,
+        events: Sequence[Mapping[str, Any]],
+        *,
+        top: int = 5,
+        horizon: int = 0,
+        fallback: F = _RAISE,
+        **options: Unpack[SessionOptions],
     ) -> Prediction | F:
-        return self._make(self._calls.predict(site, events, options), fallback)
+        return self._make(self._calls.predict(site, events, top, horizon, options), fallback)
 
     def campaigns(self) -> Campaigns:
         return self._make(self._calls.listing("campaigns", Campaigns))
@@ -143,9 +152,16 @@ class AsyncClient:
         return await self._make(self._calls.batch(requests, selection))
 
     async def predict(
-        self, site: str, events: Sequence[Mapping[str, Any]], *, fallback: F = _RAISE, **options: Unpack[SessionOptions]
+        self,
+        site: str,
+        events: Sequence[Mapping[str, Any]],
+        *,
+        top: int = 5,
+        horizon: int = 0,
+        fallback: F = _RAISE,
+        **options: Unpack[SessionOptions],
     ) -> Prediction | F:
-        return await self._make(self._calls.predict(site, events, options), fallback)
+        return await self._make(self._calls.predict(site, events, top, horizon, options), fallback)
 
     async def campaigns(self) -> Campaigns:
         return await self._make(self._calls.listing("campaigns", Campaigns))

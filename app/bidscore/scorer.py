@@ -53,10 +53,20 @@ class Scorer:
                 results.append(ErrorAnswer(Fault(fault.code, str(fault))))
         return results
 
-    def predict(self, site: str, events: Sequence[Mapping[str, Any]], **options: Unpack[SessionOptions]) -> Prediction:
+    def predict(
+        self,
+        site: str,
+        events: Sequence[Mapping[str, Any]],
+        *,
+        top: int = 5,
+        horizon: int = 0,
+        **options: Unpack[SessionOptions],
+    ) -> Prediction:
         """Predict the last of a session's page views. The keywords are the other fields of the request."""
         model = self._model
-        return finish(model.site(site).predict(parse_session(session_body(events, options)), model.version))
+        return finish(
+            model.site(site).predict(parse_session(session_body(events, top, horizon, options)), model.version)
+        )
 
     def campaigns(self) -> Campaigns:
         return self._model.campaigns()

@@ -42,10 +42,8 @@ class SessionRequest(Struct):
 
 
 class SessionOptions(TypedDict, total=False):
-    """The keywords of `predict`, which are the fields of its request beside the events."""
+    """The optional fields of a request, as keywords of `predict`."""
 
-    top: int
-    horizon: int
     context: Mapping[str, Any] | None
     threshold: float | None
     miss_cost: float | None
@@ -65,10 +63,10 @@ _PLACE = re.compile(r"at `\$\.((\w+)(?:\[\d+\](?:\.(\w+))?)?)`$")
 _decode = msgspec.json.Decoder(SessionRequest, strict=False).decode
 
 
-def session_body(events: Sequence[Mapping[str, Any]], options: SessionOptions) -> bytes:
+def session_body(events: Sequence[Mapping[str, Any]], top: int, horizon: int, options: SessionOptions) -> bytes:
     if unknown := options.keys() - SessionOptions.__optional_keys__:
         raise TypeError(f"predict() got an unexpected keyword argument {min(unknown)!r}")
-    return as_body({"events": list(map(dict, events)), **options})
+    return as_body({"events": list(map(dict, events)), "top": top, "horizon": horizon, **options})
 
 
 def parse_session(body: bytes) -> SessionRequest:

@@ -16,6 +16,7 @@ from bidscore.features.page_groups import FOLDER, PAGE, TEMPLATE
 from bidscore.features.session_context import ABSENT_ROW, ContextRows
 from bidscore.features.sitemap import ELSEWHERE, EXIT
 from bidscore_training.clickgraph.context import session_rows
+from bidscore_training.clickgraph.folds import Folds
 from bidscore_training.clickgraph.links import IMPOSSIBLE
 from bidscore_training.clickgraph.model import OutcomeInputs, Packing, ViewInputs
 from bidscore_training.clickgraph.site import CountedSite
@@ -61,11 +62,14 @@ class _Revisits(NamedTuple):
 class Sessions:
     """Sessions on a site, from which batches are cut. `folds` says which counts each session may see."""
 
-    def __init__(self, views: Views, folds: Ints, site: CountedSite, context: ContextRows, device: str = "cpu") -> None:
+    def __init__(
+        self, views: Views, folds: Folds, site: CountedSite, context: ContextRows, device: str = "cpu"
+    ) -> None:
         self.views = views
         self._site = site
         self._device = device
-        self._folds = folds[views.session]
+        self._rate_folds = folds.for_rates[views.session]
+        self._link_folds = folds.for_links[views.session]
         self._nodes = site.nodes_of(views.keys)[views.page]
         self._pages = self._nodes[:, PAGE].copy()
         self._folders = self._nodes[:, FOLDER].copy()
@@ -122,7 +126,7 @@ class Sessions:
                 nodes[random.random(len(views)) < _UNKNOWN_PAGES, PAGE] = self._site.map.unknown
         if fields is not None:
             context[:, [field.name not in fields for field in SESSION_FIELDS]] = ABSENT_ROW
-        arrays = (self._site.node_rows[nodes], self._site.rates[self._folds[views, None], nodes], history, context)
+        arrays = (self._site.node_rows[nodes], self._site.rates[self._rate_folds[views, None], nodes], history, context)
         rows, rates, features, context_rows = self._tensors(arrays)
         outcomes, taken, exits = self._outcomes(views, is_timed)
         labels = (self.views.converted[views].astype(np.float32), self.views.dwell[views].astype(np.float32), taken)
@@ -160,7 +164,7 @@ class Sessions:
         offsets = counts.cumsum() - counts
         owner, place = _runs(counts)
         mapped = site_map.starts[sources][owner] + place
-        priors = self._site.priors[self._folds[views][owner], mapped]
+        priors = self._site.priors[self._link_folds[views][owner], mapped]
 
         def link_outcomes(owners: Ints, places: Ints) -> Ints:
             outcomes = offsets[owners] + places

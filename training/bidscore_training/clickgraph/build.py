@@ -24,7 +24,7 @@ from bidscore_training.clickgraph.evaluate import Predictions, measure
 from bidscore_training.clickgraph.evidence import gather_evidence, page_lifts
 from bidscore_training.clickgraph.export import check_export, write_site
 from bidscore_training.clickgraph.fit import Options, Split, fit
-from bidscore_training.clickgraph.folds import session_folds
+from bidscore_training.clickgraph.folds import Folds
 from bidscore_training.clickgraph.model import ClickGraph
 from bidscore_training.clickgraph.site import CountedSite, count_site
 from bidscore_training.clickgraph.views import Links, Views
@@ -86,14 +86,13 @@ def _fit_site(views: Views, links: Links | None, options: Options) -> _Fitted:
     is_full = options.variant == "full"
     is_held = views.held_out(VALIDATION_SHARE, options.seed)
     split = Split(np.flatnonzero(~is_held), np.flatnonzero(is_held))
-    folds = session_folds(views)
     if is_full:
-        counted = count_site(views, folds, links, options.page_patterns, full=True)
+        counted = count_site(views, links, options.page_patterns, full=True)
     else:  # the paper's model has no counts that leave a session out
-        counted = count_site(views.only(~is_held[views.session]), folds[~is_held], links, (), full=False)
+        counted = count_site(views.only(~is_held[views.session]), links, (), full=False)
     values = common_values(views) if is_full else {}
     context_rows = ContextRows(values)
-    sessions = Sessions(views, folds, counted, context_rows, device)
+    sessions = Sessions(views, Folds.deal(views), counted, context_rows, device)
     if links and sessions.unlinked_moves:
         note(f"{sessions.unlinked_moves:,} moves follow no link, and teach the next-page head nothing.")
 

@@ -18,7 +18,7 @@ from bidscore.scoring.sessions import SiteModel
 from bidscore_training.clickgraph.assess import Calibration, assess
 from bidscore_training.clickgraph.batches import Sessions
 from bidscore_training.clickgraph.evaluate import predict
-from bidscore_training.clickgraph.folds import NEW_SESSION
+from bidscore_training.clickgraph.folds import NEW_SESSION, Folds
 from bidscore_training.clickgraph.model import ClickGraph, OutcomeInputs, ViewInputs
 from bidscore_training.clickgraph.site import CountedSite
 from bidscore_training.clickgraph.views import Views
@@ -117,7 +117,7 @@ def check_export(
 ) -> None:
     """Random sessions go through training's inputs and torch, and through serving's inputs and ONNX Runtime."""
     views = _random_views(served, context)
-    sessions = Sessions(views, np.full(views.session_count, NEW_SESSION), site, ContextRows(context))
+    sessions = Sessions(views, Folds.of_new_sessions(views), site, ContextRows(context))
     trained = assess(network, sessions, np.arange(views.session_count), calibration=calibration).predictions
     exported = predict(served, views)
     require_match("form fill", exported.form_fill, trained.form_fill)

@@ -14,7 +14,7 @@ from bidscore.features.page_groups import PAGE, PageGroups
 from bidscore.features.sitemap import ELSEWHERE_ROW, EXIT_ROW, FALLBACK_ROW, SiteMap
 from bidscore.features.templates import TemplateRules
 from bidscore.scoring.session_state import NODES_FILE
-from bidscore_training.clickgraph.folds import NEW_SESSION
+from bidscore_training.clickgraph.folds import NEW_SESSION, Folds
 from bidscore_training.clickgraph.grouping import MIN_PEOPLE, choose_groups, choose_pages
 from bidscore_training.clickgraph.links import Outcomes, build_outcomes, observed_moves
 from bidscore_training.clickgraph.rates import node_rates
@@ -61,8 +61,8 @@ class CountedSite:
         np.save(folder / NODES_FILE, self.page_nodes)
 
 
-def count_site(views: Views, folds: Ints, links: Links | None, patterns: Sequence[str], *, full: bool) -> CountedSite:
-    """`folds` has one for each session. Unless it is `full`, the site is the paper's, with pages and links alone."""
+def count_site(views: Views, links: Links | None, patterns: Sequence[str], *, full: bool) -> CountedSite:
+    """Unless it is `full`, the site is the paper's, with pages and links alone."""
     keys = choose_pages(views, links)
     if not keys:
         raise BidscoreError(f"no page was viewed by {MIN_PEOPLE} people: do the pages' URLs hold ids?")
@@ -72,7 +72,8 @@ def count_site(views: Views, folds: Ints, links: Links | None, patterns: Sequenc
     key_nodes = _nodes(views.keys, prints, groups)
     page_nodes = np.vstack((_nodes(keys, prints, groups), np.full(key_nodes.shape[1], unknown)))
     view_nodes = key_nodes[views.page]
-    moves = observed_moves(views, folds, view_nodes, unknown, once_a_session=full)
+    folds = Folds.deal(views)
+    moves = observed_moves(views, folds.for_links, view_nodes, unknown, once_a_session=full)
     outcomes = build_outcomes(moves, _link_codes(links, prints), groups.node_count, with_priors=full)
     node_rows = _embedding_rows(views, view_nodes, groups, max_pages=_MAX_PAGE_ROWS if full else unknown)
     page_views = np.bincount(view_nodes[:, PAGE], minlength=unknown + 1)[:unknown]
@@ -82,7 +83,7 @@ def count_site(views: Views, folds: Ints, links: Links | None, patterns: Sequenc
         page_nodes,
         node_rows,
         outcomes.priors,
-        node_rates(views, folds, groups, key_nodes, page_nodes),
+        node_rates(views, folds.for_rates, groups, key_nodes, page_nodes),
         links_only=links is not None or not full,
     )
 
