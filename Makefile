@@ -5,12 +5,12 @@ KERNEL := $(wildcard $(addprefix app/bidscore/scoring/compiled/*.,c h pxd pxi py
 # The folder of public data sets that docs/benchmarks.md lists.
 DATA ?= data
 
-.PHONY: install install-gpu demo test test-sanitized loadtest bench-serve bench-train bench-campaigns bench-seeds bench-impressions bench-scale bench-clickgraph
+.PHONY: install install-gpu demo test test-sanitized loadtest bench-serve bench-artf bench-train bench-campaigns bench-seeds bench-impressions bench-scale bench-clickgraph
 
 install: .venv/.installed
 
 .venv/.installed: .venv/.trainer
-	$(PIP) -e '.[train,spark,dev,bench]'
+	$(PIP) -e '.[train,artf,spark,dev,bench]'
 	touch $@
 
 # All that the demo needs.
@@ -48,6 +48,9 @@ loadtest: install
 bench-serve: install
 	$(BIN)/python -m benchmarks.bench_serve
 	$(BIN)/python -m benchmarks.bench_scorer
+
+bench-artf: install
+	$(BIN)/python -m benchmarks.bench_artf
 
 bench-train: install
 	$(BIN)/python -m benchmarks.bench_train $(DATA)/communities

@@ -57,8 +57,10 @@ def bidscore(store: Path, *flags: str) -> list[str]:
 
 
 @contextmanager
-def started(arguments: Sequence[str], core: int | None = None, ready: bytes = b"GET /readyz") -> Iterator[Running]:
-    """Run Python with these arguments and a free --port, until `ready` is answered with 200."""
+def started(
+    arguments: Sequence[str], core: int | None = None, ready: bytes | None = b"GET /readyz"
+) -> Iterator[Running]:
+    """Run Python with these arguments and a free --port, until `ready` gets 200, or with None until it listens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     pinned = [] if core is None else ["taskset", "-c", str(core)]
@@ -125,10 +127,12 @@ def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
     return spread([a / b for a, b in zip(ours, theirs, strict=True)], ".2f")
 
 
-def _answers(port: int, request: bytes) -> bool:
-    line, _, body = request.partition(b"\n")
+def _answers(port: int, request: bytes | None) -> bool:
     head = b"%b HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
+        if request is None:
+            return True
+        line, _, body = request.partition(b"\n")
         connection.sendall(head % (line, len(body)) + body)
         return connection.recv(12).endswith(b"200")
     return False

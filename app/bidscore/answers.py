@@ -22,7 +22,8 @@ class Score(Struct, omit_defaults=True, gc=False):
     """The chance of the campaign's outcome, that over the base rate, and its mid-rank in training traffic.
 
     `cpm` is the bid that the campaign's rules give, per thousand impressions. A score is `estimated` when its
-    campaign has only seeds. `parts` needs explain=true, and sums to the logit of the probability.
+    campaign has only seeds. `parts` needs explain=true, and sums to the logit of the probability. `deals` and
+    `segments` are those of every tier that the score reaches.
     """
 
     campaign: str
@@ -32,6 +33,8 @@ class Score(Struct, omit_defaults=True, gc=False):
     cpm: float | None = None
     estimated: bool = False
     parts: dict[str, float] | None = None
+    deals: list[str] = []
+    segments: list[str] = []
 
 
 class ImpScores(Struct, gc=False):

@@ -33,7 +33,11 @@ _TRAIN = (
     "torch",
     "wordninja",
 )
-_EXTRA_OF = dict.fromkeys(_TRAIN, "train") | dict.fromkeys(("py4j", "pyspark", "sqlglot"), "spark")
+_EXTRA_OF = {
+    **dict.fromkeys(_TRAIN, "train"),
+    **dict.fromkeys(("py4j", "pyspark", "sqlglot"), "spark"),
+    **dict.fromkeys(("grpc", "grpc_health", "grpc_reflection"), "artf"),
+}
 
 app = App(
     name="bidscore",

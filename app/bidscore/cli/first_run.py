@@ -43,7 +43,7 @@ def demo(*, host: str | None = None, port: int | None = None) -> None:
     from bidscore_training.simulate import world
 
     given = load_settings(host=host, port=port)
-    listening.listen(given).close()  # a busy port should fail before the training, not after
+    listening.listen(given.host, given.port).close()  # a busy port should fail before the training, not after
     with tempfile.TemporaryDirectory(prefix="bidscore-demo-") as folder:
         store = Path(folder) / "artifacts"
         note("Training on simulated data, in a store that is deleted on exit.")

@@ -22,6 +22,11 @@ def serve(
     max_connection_age_seconds: float | None = None,
     worker_timeout_seconds: float | None = None,
     drain_seconds: int | None = None,
+    grpc_port: int | None = None,
+    artf_imp_path: str | None = None,
+    artf_segment_path: str | None = None,
+    artf_metric: bool | None = None,
+    artf_exchange: str | None = None,
     version: str | None = None,
     artifacts: Path | None = None,
 ) -> None:
@@ -44,6 +49,11 @@ def serve(
         max_connection_age_seconds: An older connection is closed after its next answer; 0 never does. Default: 300.
         worker_timeout_seconds: With several workers, one that is frozen for this long is replaced. Default: 10.
         drain_seconds: How long to keep answering, not ready, after SIGTERM. Default: 1.
+        grpc_port: Also answer ARTF calls over gRPC, on this port. Hosts usually take 50051.
+        artf_imp_path: Where an impression's deals are added. Default: /imp/{id}.
+        artf_segment_path: Where segments are added. Default: /user/data/segment.
+        artf_metric: Also add the percentile of each campaign that reaches a tier, as a metric.
+        artf_exchange: The hosting exchange, as your impression log names it.
         version: Serve this version only.
         artifacts: The model store. Default: artifacts.
     """

@@ -1,9 +1,12 @@
-"""The few fields of an OpenRTB request that are read. Every other field is skipped without being parsed."""
+"""The few fields of an OpenRTB request that are read. Every other field is skipped without being parsed.
+
+Each type's `NUMBERS` are its fields' numbers in IAB's protobuf schema.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, cast, get_args, get_origin
+from typing import Any, ClassVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,19 +21,27 @@ Id = str | int | float
 class Skipped(Struct, gc=False):
     """An object whose presence matters and whose content does not."""
 
+    NUMBERS: ClassVar[dict[str, int]] = {}
+
 
 class Format(Struct, gc=False):
+    NUMBERS: ClassVar = {"w": 1, "h": 2}
+
     w: int | None = None
     h: int | None = None
 
 
 class Video(Struct, gc=False):
+    NUMBERS: ClassVar = {"w": 6, "h": 7, "pos": 17}
+
     w: int | None = None
     h: int | None = None
     pos: int | None = None
 
 
 class Banner(Struct, gc=False):
+    NUMBERS: ClassVar = {"w": 1, "h": 2, "pos": 4, "format": 15}
+
     w: int | None = None
     h: int | None = None
     pos: int | None = None
@@ -38,6 +49,8 @@ class Banner(Struct, gc=False):
 
 
 class Imp(Struct, gc=False):
+    NUMBERS: ClassVar = {"id": 1, "banner": 2, "video": 3, "tagid": 7, "bidfloor": 8, "native": 13, "audio": 15}
+
     id: Id | None = None
     tagid: Id | None = None
     bidfloor: float | None = None
@@ -48,19 +61,27 @@ class Imp(Struct, gc=False):
 
 
 class Publisher(Struct, gc=False):
+    NUMBERS: ClassVar = {"id": 1}
+
     id: Id | None = None
 
 
 class Channel(Struct, gc=False):
+    NUMBERS: ClassVar = {"name": 2}
+
     name: str | None = None
 
 
 class Content(Struct, gc=False):
+    NUMBERS: ClassVar = {"genre": 22, "channel": 31}
+
     channel: Channel | None = None
     genre: str | None = None
 
 
 class Site(Struct, gc=False):
+    NUMBERS: ClassVar = {"id": 1, "domain": 3, "page": 7, "publisher": 11, "content": 12}
+
     domain: str | None = None
     page: str | None = None
     id: Id | None = None
@@ -69,10 +90,14 @@ class Site(Struct, gc=False):
 
 
 class Dooh(Struct, gc=False):
+    NUMBERS: ClassVar = {"domain": 6}
+
     domain: str | None = None
 
 
 class App(Struct, gc=False):
+    NUMBERS: ClassVar = {"id": 1, "bundle": 8, "publisher": 11, "content": 12, "storeurl": 16}
+
     bundle: str | int | None = None
     storeurl: str | None = None
     id: Id | None = None
@@ -81,17 +106,23 @@ class App(Struct, gc=False):
 
 
 class Geo(Struct, gc=False):
+    NUMBERS: ClassVar = {"country": 3, "region": 4, "utcoffset": 10}
+
     country: str | None = None
     region: Id | None = None
     utcoffset: float | None = None
 
 
 class Device(Struct, gc=False):
+    NUMBERS: ClassVar = {"geo": 4, "devicetype": 18}
+
     devicetype: float | None = None
     geo: Geo | None = None
 
 
 class BidRequest(Struct, gc=False):
+    NUMBERS: ClassVar = {"id": 1, "imp": 2, "site": 3, "app": 4, "device": 5, "tmax": 8, "dooh": 22}
+
     id: Id | None = None
     imp: list[Imp] | None = None
     tmax: float | None = None
@@ -117,7 +148,7 @@ def parse_request(body: bytes) -> BidRequest:
     except JSON_FAULTS as fault:
         raise not_json(fault) from None
     if request.id is None or request.id == "" or not request.imp:
-        raise MalformedError(_what_is_missing(request))
+        raise MalformedError(what_is_missing(request))
     return request
 
 
@@ -126,7 +157,7 @@ def parse_logged(text: str) -> BidRequest:
     return _salvage(text.encode(), BidRequest)
 
 
-def _what_is_missing(request: BidRequest) -> str:
+def what_is_missing(request: BidRequest) -> str:
     if request.openrtb is not None:
         return "openrtb: this is an OpenRTB 3.0 envelope, and an OpenRTB 2.x request is needed"
     if request.id is None or request.id == "":

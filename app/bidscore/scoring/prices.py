@@ -1,11 +1,17 @@
-"""The bid that a campaign's rules give for a score."""
+"""The bid, the deals and the segments that a campaign's rules give for a score."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from bidscore.answers import Score
 from bidscore.store.manifest import Manifest, Rule
 
 IMPRESSIONS_PER_CPM = 1000
+
+
+class Tags(NamedTuple):
+    deals: list[str]
+    segments: list[str]
 
 
 class Pricing:
@@ -18,6 +24,7 @@ class Pricing:
     def __init__(self, rule: Rule, kind: str) -> None:
         self.rule = rule
         self._per_impression = kind == "impression"
+        self.tiers = [] if rule.paused else rule.tiers
         self._blocked = frozenset(rule.blocked)
 
     def cpm(self, probability: float, lift: float, key: str | None = None) -> float | None:
@@ -37,6 +44,14 @@ class Pricing:
         if self._per_impression:
             return None if self.rule.value is None else self.rule.value * base_rate * IMPRESSIONS_PER_CPM
         return self.rule.base_cpm
+
+    def tags(self, percentile: float, key: str | None = None) -> Tags:
+        """The ids of every tier that a percentile reaches, each once. There are none when paused or blocked."""
+        reached = [] if self.blocks(key) else [tier for tier in self.tiers if percentile >= tier.min_percentile]
+        return Tags(
+            deals=list(dict.fromkeys(tier.deal for tier in reached if tier.deal)),
+            segments=list(dict.fromkeys(tier.segment for tier in reached if tier.segment)),
+        )
 
     def blocks(self, key: str | None) -> bool:
         return bool(self._blocked) and not self._blocked.isdisjoint(blocking_keys(key))
@@ -63,3 +78,4 @@ def add_prices(scores: Sequence[Score], key: str | None, by_campaign: dict[str, 
     for score in scores:
         if pricing := by_campaign.get(score.campaign):
             score.cpm = pricing.cpm(score.probability, score.lift, key)
+            score.deals, score.segments = pricing.tags(score.percentile, key)

@@ -84,7 +84,7 @@ def _add_scoring(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/score", openapi_extra=scoring(BidAnswer, *errors, body=BidRequest, example=BID))
     async def score(request: Request) -> Response:
-        """Rank the campaigns for one bid request, sent as it came from the exchange."""
+        """Rank the campaigns for one bid request, sent as it came from the exchange, in JSON or protobuf."""
         return await HttpCall(service, request, "score").bid()
 
     batch = scoring(openapi.BatchAnswer, *errors, body=openapi.BatchRequest, example={"requests": [BID]})
@@ -135,12 +135,17 @@ def _add_listings(app: FastAPI, service: Service) -> None:
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:
+    # ARTF's hosts look for the probes under other names.
+    @app.get("/heartbeat", include_in_schema=False)
+    @app.get("/health/live", include_in_schema=False)
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", openapi_extra=operation(openapi.Status))
     async def health() -> Response:
         """The process is alive."""
         return Response(encode_json(openapi.Status("ok")), media_type="application/json")
 
+    @app.get("/healthcheck", include_in_schema=False)
+    @app.get("/health/ready", include_in_schema=False)
     @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", openapi_extra=operation(openapi.Status, 503))
     async def readiness() -> Response:

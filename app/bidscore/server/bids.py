@@ -1,18 +1,44 @@
 """The one handler of single bids, for the fast path and the ASGI route alike."""
 
+import re
 from collections.abc import Callable
 
+from bidscore.errors import MalformedError
 from bidscore.features.documents import REQUEST_BYTES
-from bidscore.features.request import parse_request
+from bidscore.features.protobuf import parse_protobuf
+from bidscore.features.request import BidRequest, parse_request
 from bidscore.inflating import GZIP, inflate
 from bidscore.serving.service import Service
 from bidscore.slicing import finish
 
+PROTOBUF_TYPES = (b"application/x-protobuf", b"application/protobuf", b"application/octet-stream")
+_LIKE_JSON = re.compile(rb"\s*\{")
+
 
 def answer_bid(
-    service: Service, query_string: bytes, body: bytes, read_at: float, arrival: Callable[[], float] | None = None
+    service: Service,
+    query_string: bytes,
+    body: bytes,
+    header: Callable[[bytes], bytes],
+    read_at: float,
+    arrival: Callable[[], float] | None = None,
 ) -> bytes:
     """The JSON answer to one bid request. `read_at` and `arrival` are as for `Service.score`."""
     if body[:2] == GZIP:
         body = finish(inflate(body, REQUEST_BYTES))
-    return service.score(parse_request(body), query_string, read_at, arrival).json
+    may_be_protobuf = body[:1] != b"{" and header(b"Content-Type").lower().startswith(PROTOBUF_TYPES)
+    request = _parse_either(body) if may_be_protobuf else parse_request(body)
+    return service.score(request, query_string, read_at, arrival).json
+
+
+def _parse_either(body: bytes) -> BidRequest:
+    """JSON works under any Content-Type. Protobuf with an id of 123 bytes also starts with a newline and a brace."""
+    if not _LIKE_JSON.match(body):
+        return parse_protobuf(body)
+    try:
+        return parse_request(body)
+    except MalformedError as as_json:
+        try:
+            return parse_protobuf(body)
+        except MalformedError:
+            raise as_json from None

@@ -29,7 +29,7 @@ class HttpCall:
     async def bid(self) -> Response:
         async def answer() -> bytes:
             body = await self._read(REQUEST_BYTES)
-            return answer_bid(self._service, self._request.scope["query_string"], body, self._arrived)
+            return answer_bid(self._service, self._request.scope["query_string"], body, self._header, self._arrived)
 
         return await self._respond(answer)
 
@@ -50,7 +50,7 @@ class HttpCall:
 
     async def _respond(self, answer: Callable[[], Awaitable[bytes]]) -> Response:
         try:
-            self._service.authorize(self._request.headers.get("authorization", "").encode("latin-1"))
+            self._service.authorize(self._header(b"Authorization"))
             return Response(await answer(), media_type="application/json")
         except Exception as fault:
             refusal = error_response(self._service.record_failure(self._route, fault, self._arrived))
@@ -58,6 +58,9 @@ class HttpCall:
             if isinstance(fault, SlowSenderError):
                 headers["connection"] = "close"
             return Response(refusal.body, refusal.status, headers)
+
+    def _header(self, name: bytes) -> bytes:
+        return self._request.headers.get(name.decode(), "").encode("latin-1")
 
     def _count(self, body: bytes) -> bytes:
         self._service.metrics.count_success(self._route, monotonic() - self._arrived)

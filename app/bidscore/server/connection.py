@@ -200,7 +200,7 @@ class Connection(asyncio.Protocol):
         try:
             if service.keys:
                 service.authorize(request.header(b"Authorization"))
-            body = answer_bid(service, query_string, request.body, self._read_at, self._arrival)
+            body = answer_bid(service, query_string, request.body, request.header, self._read_at, self._arrival)
         except Exception as fault:
             self._respond(request, error_response(service.record_failure("score", fault, self._read_at)))
             return

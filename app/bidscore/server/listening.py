@@ -12,7 +12,6 @@ from math import inf
 from bidscore.errors import BidscoreError
 from bidscore.server.connection import Connection, ServerState
 from bidscore.serving.logs import event
-from bidscore.serving.settings import Settings
 
 BACKLOG = 2048
 _MAX_ACCEPTS_PER_TURN = 16
@@ -24,16 +23,25 @@ _MIN_IDLE_SECONDS = 1.0
 _LOG_EVERY_SECONDS = 10
 
 
-def listen(settings: Settings) -> socket.socket:
-    """A listening socket that shares its port with no other. A port that is in use is refused."""
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    """A listening socket that shares its port with no other. A port that is in use is refused, naming `flag`."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as fault:
         cause = os.strerror(fault.errno) if fault.errno and fault.errno > 0 else fault.strerror
-        raise BidscoreError(
-            f"cannot listen on {settings.host}:{settings.port}: {cause}; try --host or --port"
-        ) from None
+        raise BidscoreError(f"cannot listen on {host}:{port}: {cause}; try --host or {flag}") from None
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def reserve(listener: socket.socket) -> socket.socket:
+    """Close a listener, and keep its port for workers to share. The socket that is returned never listens."""
+    address = listener.getsockname()
+    listener.close()
+    return bind_shared(listener.family, address)
 
 
 def bind_shared(family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:

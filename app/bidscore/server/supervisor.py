@@ -8,15 +8,17 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from multiprocessing.process import BaseProcess
 from multiprocessing.sharedctypes import RawArray
 from types import FrameType
 
 from bidscore.errors import BidscoreError
 from bidscore.scoring.runtime import choose_providers
-from bidscore.server.listening import BACKLOG, bind_shared, listen
+from bidscore.server.listening import BACKLOG, bind_shared, host_and_port, listen, reserve
 from bidscore.server.worker import MAX_FINISH_SECONDS, Supervision, run_worker
 from bidscore.serving.keys import KeyFile
 from bidscore.serving.logs import configure_logs, event
@@ -38,10 +40,16 @@ def serve(settings: Settings, announce: Callable[[str], None] | None = None) -> 
     choose_providers(settings.provider)
     key_file = KeyFile(settings.api_keys) if settings.api_keys else None
     configure_logs()
-    with listen(settings) as listener:
-        port = listener.getsockname()[1]
-        url = f"http://[{settings.host}]:{port}" if ":" in settings.host else f"http://{settings.host}:{port}"
+    with ExitStack() as sockets:
+        listener = sockets.enter_context(listen(settings.host, settings.port))
+        url = f"http://{host_and_port(settings.host, listener.getsockname()[1])}"
         log_listening = partial(event, "listening", url=url, workers=settings.workers)
+        if settings.grpc_port is not None:
+            import_module("bidscore.artf.server")  # so that a missing extra is named before any worker starts
+            reserved = sockets.enter_context(reserve(listen(settings.host, settings.grpc_port, "--grpc-port")))
+            grpc_port = reserved.getsockname()[1]
+            settings = settings.model_copy(update={"grpc_port": grpc_port})
+            log_listening = partial(log_listening, grpc=host_and_port(settings.host, grpc_port))
         if settings.workers == 1:
             log_listening()
             run_worker(settings, listener, on_start=partial(announce, url) if announce else None)
@@ -71,12 +79,7 @@ class Supervisor:
         self._heartbeats = RawArray("q", settings.workers)
         self._workers: list[_WorkerProcess] = []
         self._stopping = False
-        self._port = listener
-        if _KERNEL_BALANCES:
-            # The listener has shown that the port is free. This socket never listens, and only keeps the port ours.
-            address = listener.getsockname()
-            listener.close()
-            self._port = bind_shared(listener.family, address)
+        self._port = reserve(listener) if _KERNEL_BALANCES else listener
 
     def run(self, on_listening: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):

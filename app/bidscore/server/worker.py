@@ -10,19 +10,22 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from time import monotonic
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import uvloop
 
 from bidscore.server.app import routes_for
 from bidscore.server.connection import ServerState
-from bidscore.server.listening import Acceptor, raise_descriptor_limit
+from bidscore.server.listening import Acceptor, host_and_port, raise_descriptor_limit
 from bidscore.serving.logs import event
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.reloading import Reloader
 from bidscore.serving.service import Service
 from bidscore.serving.settings import Settings
 from bidscore.serving.shared_keys import SharedKeys
+
+if TYPE_CHECKING:
+    from bidscore.artf.server import ArtfServer
 
 MAX_FINISH_SECONDS = 15  # for the requests that are in flight when the drain ends
 _TICK_SECONDS = 0.1
@@ -45,6 +48,7 @@ class Worker:
         self._service = service
         self._supervision = supervision
         self._state = ServerState(service, routes_for(service))
+        self._artf: ArtfServer | None = None
         self._ticks = 0
         self._stop_now = False
 
@@ -56,6 +60,7 @@ class Worker:
 
     async def serve(self, listener: socket.socket, on_start: Callable[[], None] | None) -> None:
         acceptor = Acceptor(listener, self._state)
+        self._artf = _start_artf(self._service)
         event("worker started")
         if on_start:
             on_start()
@@ -65,7 +70,8 @@ class Worker:
         while monotonic() < drain_ends_at and not self._stop_now:
             await self._tick(acceptor)
         acceptor.close()
-        await self._finish(acceptor)
+        stops = [asyncio.to_thread(self._artf.stop)] if self._artf else []
+        await asyncio.gather(self._finish(acceptor), *stops)
 
     async def _finish(self, acceptor: Acceptor) -> None:
         """Answer what is in flight, closing each connection when it is idle."""
@@ -86,6 +92,8 @@ class Worker:
         now = monotonic()
         self._state.heads.refresh_date()
         acceptor.make_room(now)
+        if self._artf:
+            self._artf.update_health()
         if self._ticks % _TICKS_PER_SWEEP == 0:
             for connection in list(self._state.connections):
                 connection.check_timeouts(now)
@@ -94,6 +102,15 @@ class Worker:
             if os.getppid() != self._supervision.supervisor_pid:
                 self._service.draining = True
         await asyncio.sleep(_TICK_SECONDS)
+
+
+def _start_artf(service: Service) -> "ArtfServer | None":
+    settings = service.settings
+    if settings.grpc_port is None:
+        return None
+    from bidscore.artf.server import ArtfServer
+
+    return ArtfServer(service, host_and_port(settings.host, settings.grpc_port))
 
 
 def run_worker(

@@ -20,6 +20,36 @@ from bidscore.answers import Basis
 from bidscore.errors import BidscoreError
 
 Route = Literal["score", "batch", "session", "list"]
+ArtfResult = Literal[
+    "tagged",
+    "below_tiers",
+    "no_tiers",
+    "not_applicable",
+    "stripped",
+    "coppa",
+    "too_many_impressions",
+    "late",
+    "not_ready",
+    "failed",
+]
+
+
+class RpcOutcome(NamedTuple):
+    """The labels of `rpc_server_duration`. ARTF's hosts fix its name, its labels and the spelling of its buckets."""
+
+    rpc_service: str
+    rpc_method: str
+    rpc_grpc_status_code: str = "0"
+    error_type: str = ""
+    rpc_system: str = "grpc"
+
+
+MUTATIONS_GIVEN = RpcOutcome("com.iabtechlab.bidstream.mutation.services.v1.RTBExtensionPoint", "GetMutations")
+CALL_UNDECODABLE = MUTATIONS_GIVEN._replace(rpc_grpc_status_code="3", error_type="INVALID_ARGUMENT")
+CALL_UNAUTHENTICATED = MUTATIONS_GIVEN._replace(rpc_grpc_status_code="16", error_type="UNAUTHENTICATED")
+_RPC_OUTCOMES = (MUTATIONS_GIVEN, CALL_UNDECODABLE, CALL_UNAUTHENTICATED)
+_RPC_BOUNDS = (0.001, 0.002, 0.003, 0.004, 0.005, 0.007, 0.010)
+_RPC_BUCKETS = (*(f"{bound:.3f}" for bound in _RPC_BOUNDS), "+Inf")
 
 _ROUTES = get_args(Route)
 # The values of the label `status`, whatever the transport. A failure has the one that its error carries.
@@ -42,10 +72,14 @@ _COUNTERS = (
     _Counter("inventory", "Bids scored; bases name and none are unknown inventory.", {"basis": get_args(Basis)}),
     _Counter("cache", "Always zero: answers are not cached.", {"result": ("hit", "miss")}),
     _Counter("reloads", "Attempts to load a model version.", {"result": ("loaded", "refused")}),
+    _Counter(
+        "artf", "ARTF calls that were answered; only tagged ones got mutations.", {"result": get_args(ArtfResult)}
+    ),
 )
 # A worker's row holds one number for each series, and then the name of its version.
 _SERIES = [(counter.name, *values) for counter in _COUNTERS for values in product(*counter.labels.values())]
 _SERIES += [("seconds", route, part) for route in _ROUTES for part in (*_BUCKETS, "sum")]
+_SERIES += [("rpc", outcome, part) for outcome in _RPC_OUTCOMES for part in (*_RPC_BUCKETS, "sum")]
 _SERIES += [("created_at",)]
 _SLOTS = {series: slot for slot, series in enumerate(_SERIES)}
 _VERSION_BYTES = 64
@@ -89,6 +123,14 @@ class Metrics(Collector):
             self._values[_SLOTS["refusals", fault.code]] += 1
         self._count_request(route, fault.status, seconds)
 
+    def count_artf(self, result: ArtfResult) -> None:
+        self._values[_SLOTS["artf", result]] += 1
+
+    def count_rpc(self, outcome: RpcOutcome, seconds: float) -> None:
+        sum_slot = _SLOTS["rpc", outcome, "sum"]
+        self._values[sum_slot] += seconds
+        self._values[sum_slot - len(_RPC_BUCKETS) + bisect_left(_RPC_BOUNDS, seconds)] += 1
+
     def count_reload(self, result: Literal["loaded", "refused"]) -> None:
         self._values[_SLOTS["reloads", result]] += 1
 
@@ -117,6 +159,11 @@ class Metrics(Collector):
             buckets = [(str(bound), count) for bound, count in zip(_BUCKETS, counts, strict=True)]
             latency.add_metric([route], buckets, totals["seconds", route, "sum"])
         yield latency
+        calls = HistogramMetricFamily("rpc_server_duration", "Seconds of each gRPC call.", labels=RpcOutcome._fields)
+        for outcome in _RPC_OUTCOMES:
+            counts = accumulate(totals["rpc", outcome, bound] for bound in _RPC_BUCKETS)
+            calls.add_metric(outcome, list(zip(_RPC_BUCKETS, counts, strict=True)), totals["rpc", outcome, "sum"])
+        yield calls
         versions = self.versions()
         workers = GaugeMetricFamily("bidscore_model_workers", "Workers serving each version.", labels=["version"])
         age = GaugeMetricFamily("bidscore_model_age_seconds", "Since the version was made.", labels=["version"])

@@ -32,6 +32,11 @@ class Settings(BaseSettings):
     max_connection_age_seconds: float = Field(300, ge=0)
     worker_timeout_seconds: float = Field(10, ge=1)
     drain_seconds: int = Field(1, ge=0)
+    grpc_port: int | None = Field(None, ge=0, le=65535)
+    artf_imp_path: str = Field("/imp/{id}", pattern=r"^/.*\{id\}")
+    artf_segment_path: str = Field("/user/data/segment", pattern="^/")
+    artf_metric: bool = False
+    artf_exchange: str | None = None
 
 
 def load_settings(**flags: Any) -> Settings:

@@ -103,14 +103,23 @@ class Site(Struct, frozen=True):
     context: list[str] = []  # the fields of a session's context that it uses
 
 
+class Tier(Struct, frozen=True, omit_defaults=True):
+    """A score at or above `min_percentile` gets the deal id, the segment id or both."""
+
+    min_percentile: float
+    deal: str | None = None
+    segment: str | None = None
+
+
 class Rule(Struct, frozen=True, omit_defaults=True):
-    """How one campaign's scores become bids. `blocked` holds inventory keys."""
+    """How one campaign's scores become bids and deals. `blocked` holds inventory keys. `tiers` come lowest first."""
 
     value: float | None = None
     base_cpm: float | None = None
     max_cpm: float | None = None
     paused: bool = False
     blocked: list[str] = []
+    tiers: list[Tier] = []
 
 
 class Manifest(Struct, frozen=True):

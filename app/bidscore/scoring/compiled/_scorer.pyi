@@ -5,6 +5,7 @@ from bidscore.arrays import Array
 from bidscore.features.context import Context
 from bidscore.features.request import BidRequest
 from bidscore.scoring.compiled.tables import Tables
+from bidscore.scoring.compiled.tiers import TierTable
 from bidscore.scoring.engines import Answer
 from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.query import Query
@@ -16,6 +17,7 @@ class CompiledScorer:
         self,
         tables: Tables,
         details: Array,
+        tiers: TierTable,
         names: bytes,
         columns: dict[str, int],
         version: str,

@@ -78,7 +78,7 @@ cdef class CompiledScorer:
     cdef bytes after_id
 
     def __init__(
-        self, tables, details, bytes names, dict columns, str version, blocked_columns, explainer, str instructions
+        self, tables, details, tiers, bytes names, dict columns, str version, blocked_columns, explainer, str instructions
     ):
         """`blocked_columns` gives the campaigns whose rules block a key, or is None when no rule blocks any."""
         self.arrays = Arrays()
@@ -94,6 +94,9 @@ cdef class CompiledScorer:
         self.blocked_columns = blocked_columns
         self.explainer = explainer
         self.max_score_bytes = details["name_length"].max() + MAX_BYTES_BESIDE_NAME
+        if tiers.text:
+            self.arrays.fill_tiers(&self.scorer, tiers.records, tiers.starts)
+            self.max_score_bytes += tiers.longest_text
         self.after_id = b',"model":%b,"inventory":{"key":' % encode(version)
 
     def answer_query_string(self, request, bytes text):

@@ -58,6 +58,12 @@ cdef class Arrays:
         embedding.finished_vectors = self.floats(given.finished_vectors, shape)
         return 0
 
+    cdef int fill_tiers(self, Scorer *scorer, tiers, starts) except -1:
+        """`tiers` has a row for each of the kernel's Tier."""
+        scorer.tiers = <const Tier *>self.point_at(tiers, np.int32, (starts[-1], sizeof(Tier) // 4))
+        scorer.tier_starts = <const int32_t *>self.point_at(starts, np.int32, (scorer.campaigns + 1,))
+        return 0
+
     cdef int fill_scorer(self, Scorer *scorer, tables, details, bytes names) except -1:
         """`details` has a record for each campaign, laid out as the kernel's Campaign."""
         cdef int campaigns = len(details)

@@ -11,6 +11,7 @@ from bidscore.features.context import Context
 from bidscore.scoring.bids import Ranking
 from bidscore.scoring.compiled._scorer import INSTRUCTIONS, CompiledScorer
 from bidscore.scoring.compiled.tables import Tables
+from bidscore.scoring.compiled.tiers import tier_table
 from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.prices import Pricing, blocking_keys
 from bidscore.scoring.query import Query
@@ -56,10 +57,12 @@ class CompiledEngine:
         def blocked_columns(key: str | None) -> list[int]:
             return [column for each in blocking_keys(key) for column in blocked.get(each, ())]
 
+        tiers = tier_table([pricings.get(name) for name in columns], sum(map(len, names)))
         self._scorer = CompiledScorer(
             tables,
             details,
-            b"".join(names),
+            tiers,
+            b"".join(names) + tiers.text,
             columns,
             manifest.version,
             blocked_columns if blocked else None,

@@ -14,7 +14,7 @@ enum {
     MAX_TERMS = 128,
     MAX_NAME_LETTERS = 30,
     MAX_GRAMS = 2 * (MAX_NAME_LETTERS + 2),
-    MAX_BYTES_BESIDE_NAME = 160, /* of one score's JSON */
+    MAX_BYTES_BESIDE_NAME = 160, /* of one score's JSON, without its tier */
 };
 typedef enum { KNOWS_VECTOR, KNOWS_NAME, KNOWS_NOTHING } Knowledge;
 typedef enum { PORTABLE, AVX2, AVX512 } Instructions; /* PORTABLE is NEON on Arm, and SSE2 on x86 */
@@ -62,6 +62,13 @@ typedef struct {
     int32_t name_length;
 } Campaign;
 
+/* What a score gains from a percentile up: the deals and segments of this tier and of those below it. */
+typedef struct {
+    int32_t min_percentile; /* in hundredths */
+    int32_t text_start;     /* in `names` */
+    int32_t text_length;
+} Tier;
+
 typedef struct {
     Instructions instructions;
     int campaigns;
@@ -82,6 +89,8 @@ typedef struct {
     const float *slopes, *shifts, *caps, *scales, *floors; /* each [3][campaigns], by knowledge */
     const Campaign *details;
     const char *names; /* as JSON, each with any members that never change */
+    const Tier *tiers;          /* each campaign's, lowest first */
+    const int32_t *tier_starts; /* [campaigns + 1] places in `tiers`, or NULL when there are none */
     const uint16_t *percentiles; /* [1 or 2][campaigns][bins] */
     int percentile_tables;
     int bins;
@@ -116,7 +125,7 @@ typedef struct {
     int count;
     int top;
     double min_percentile;
-    const int32_t *blocked; /* the columns whose bid is 0 */
+    const int32_t *blocked; /* the columns whose bid is 0, and which reach no tier */
     int blocked_count;
 } Selection;
 

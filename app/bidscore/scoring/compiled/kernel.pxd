@@ -35,6 +35,9 @@ cdef extern from "kernel.h":
     ctypedef struct Campaign:
         pass
 
+    ctypedef struct Tier:
+        pass
+
     ctypedef struct Scored:
         pass
 
@@ -56,6 +59,8 @@ cdef extern from "kernel.h":
         const float *floors
         const Campaign *details
         const char *names
+        const Tier *tiers
+        const int32_t *tier_starts
         const uint16_t *percentiles
         float *sums
         float *name_logits

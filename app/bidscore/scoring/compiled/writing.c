@@ -75,11 +75,26 @@ static char *write_hundredths(char *out, uint32_t hundredths) {
     return write_pair(out, hundredths % 100) - (hundredths % 10 == 0);
 }
 
-static double bid_of(const Campaign *details, const Selection *selection, const Scored *scored) {
+static int is_blocked(const Selection *selection, int column) {
     for (int index = 0; index < selection->blocked_count; index++)
-        if (selection->blocked[index] == scored->column) return 0;
-    const double price = details->price * scored->lift;
+        if (selection->blocked[index] == column) return 1;
+    return 0;
+}
+
+static double bid_of(const Campaign *details, double lift) {
+    const double price = details->price * lift;
     return price < details->max_price ? price : details->max_price;
+}
+
+static char *write_highest_tier(const Scorer *scorer, const Scored *scored, char *out) {
+    for (int place = scorer->tier_starts[scored->column + 1]; place > scorer->tier_starts[scored->column]; place--) {
+        const Tier *tier = scorer->tiers + place - 1;
+        if (scored->percentile >= tier->min_percentile) {
+            memcpy(out, scorer->names + tier->text_start, (size_t)tier->text_length);
+            return out + tier->text_length;
+        }
+    }
+    return out;
 }
 
 char *write_scores(const Scorer *scorer, const Selection *selection, int count, char *out) {
@@ -94,8 +109,10 @@ char *write_scores(const Scorer *scorer, const Selection *selection, int count, 
         out = write_number(APPEND(out, ",\"probability\":"), probability < 1 ? probability : 1);
         out = write_number(APPEND(out, ",\"lift\":"), scored->lift);
         out = write_hundredths(APPEND(out, ",\"percentile\":"), (uint32_t)scored->percentile);
-        const double bid = bid_of(details, selection, scored);
+        const int blocked = is_blocked(selection, scored->column);
+        const double bid = blocked ? 0 : bid_of(details, scored->lift);
         if (bid >= 0) out = write_number(APPEND(out, ",\"cpm\":"), bid);
+        if (scorer->tier_starts && !blocked) out = write_highest_tier(scorer, scored, out);
         *out++ = '}';
     }
     *out++ = ']';

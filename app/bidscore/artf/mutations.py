@@ -1,0 +1,169 @@
+"""From an ARTF call to its mutations. A call that cannot be scored gets none, since an error marks us unhealthy."""
+
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Struct
+
+from bidscore.artf.schema import API_VERSION, Intent, Lifecycle, Operation, RTBResponse
+from bidscore.errors import NotReadyError, OverBudgetError, TooLargeError
+from bidscore.features.protobuf import to_request
+from bidscore.features.request import BidRequest
+from bidscore.scoring.model import Model
+from bidscore.serving.logs import log
+from bidscore.serving.metrics import ArtfResult
+from bidscore.serving.service import Service
+
+_VENDOR = "bidscore"
+_OUR_INTENTS = frozenset({Intent.ACTIVATE_DEALS, Intent.ACTIVATE_SEGMENTS, Intent.ADD_METRICS})
+# An enumeration's members are slow to look up, and these are needed for every call.
+_DEALS = Intent.ACTIVATE_DEALS.value
+_SEGMENTS = Intent.ACTIVATE_SEGMENTS.value
+_METRICS = Intent.ADD_METRICS.value
+_ADD = Operation.OPERATION_ADD.value
+_LAST_STAGE_WITH_DEALS = Lifecycle.LIFECYCLE_PUBLISHER_BID_REQUEST.value
+
+
+class _Score(Struct, gc=False):
+    campaign: str
+    percentile: float
+    deals: tuple[str, ...] = ()
+    segments: tuple[str, ...] = ()
+
+
+class _Imp(Struct, gc=False):
+    scores: list[_Score]
+
+
+class _Answer(Struct, gc=False):
+    """The part of a BidAnswer that is needed."""
+
+    model: str
+    scores: list[_Score]
+    imps: list[_Imp] | None = None
+
+
+class _Queries(NamedTuple):
+    """The queries that score one version's campaigns with tiers. They are empty when it has none."""
+
+    version: str
+    first_imp: bytes
+    each_imp: bytes
+
+
+_decode_answer = msgspec.json.Decoder(_Answer).decode
+
+
+class Mutator:
+    """Answers the calls of one worker."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._settings = service.settings
+        self._queries = _Queries("", b"", b"")
+
+    def answer(self, call: Any, arrived: float) -> bytes:
+        """The encoded RTBResponse to an RTBRequest that came at this time."""
+        response = RTBResponse()
+        response.id = call.id
+        metadata = response.metadata
+        metadata.api_version = API_VERSION
+        metadata.model_version = ""
+        result: ArtfResult
+        try:
+            result = self._add_mutations(call, response, arrived)
+        except OverBudgetError:
+            result = "late"
+        except NotReadyError:
+            result = "not_ready"
+        except TooLargeError:
+            result = "too_many_impressions"
+        except Exception:
+            log.exception("request failed")
+            response.ClearField("mutations")
+            result = "failed"
+        self._service.metrics.count_artf(result)
+        return response.SerializeToString()
+
+    def _add_mutations(self, call: Any, response: Any, arrived: float) -> ArtfResult:
+        model = self._service.current_model()
+        response.metadata.model_version = model.version
+        intents = call.applicable_intents[:] or _OUR_INTENTS
+        if call.lifecycle > _LAST_STAGE_WITH_DEALS or _OUR_INTENTS.isdisjoint(intents):
+            return "not_applicable"
+        message = call.bid_request
+        may_segment = _SEGMENTS in intents
+        if message.HasField("regs"):
+            regs = message.regs
+            if regs.coppa:
+                return "coppa"
+            # A segment is written on the user, and we read no consent.
+            may_segment = may_segment and not (regs.gdpr or regs.ext.gdpr)
+        request = to_request(message)
+        if not (request.imp and _names_inventory(request)):
+            return "stripped"
+        if self._queries.version != model.version:
+            self._queries = _queries_for(model, self._settings.artf_exchange)
+        query = self._queries.first_imp if len(request.imp) == 1 else self._queries.each_imp
+        if not query:
+            return "no_tiers"
+        request.tmax = call.tmax or request.tmax
+        answer = _decode_answer(self._service.score(request, query, arrived).json)
+        if answer.model != model.version:  # a swap came between
+            response.metadata.model_version = answer.model
+
+        segments: list[str] = []
+        for imp, scored in zip(request.imp, answer.imps or [_Imp(answer.scores)], strict=True):
+            segments += [segment for score in scored.scores for segment in score.segments]
+            if imp.id:
+                self._add_to_impression(response, str(imp.id), scored.scores, intents)
+        if segments and may_segment:
+            _mutation(response, _SEGMENTS, self._settings.artf_segment_path).ids.id.extend(dict.fromkeys(segments))
+        return "tagged" if response.mutations else "below_tiers"
+
+    def _add_to_impression(self, response: Any, imp_id: str, scores: list[_Score], intents: Any) -> None:
+        # As in a JSON Pointer, so that an id stays one step of the path.
+        path = self._settings.artf_imp_path.replace("{id}", imp_id.replace("~", "~0").replace("/", "~1"))
+        deals = [deal for score in scores for deal in score.deals]
+        if deals and _DEALS in intents:
+            _mutation(response, _DEALS, path).ids.id.extend(dict.fromkeys(deals))
+        if self._settings.artf_metric and _METRICS in intents:
+            metrics = [
+                {"type": f"{_VENDOR}_{score.campaign}_percentile", "value": score.percentile / 100, "vendor": _VENDOR}
+                for score in scores
+                if score.deals or score.segments
+            ]
+            if metrics:
+                response.mutations.add(intent=_METRICS, op=_ADD, path=path, metrics={"metric": metrics})
+
+
+def _mutation(response: Any, intent: int, path: str) -> Any:
+    mutation = response.mutations.add()
+    mutation.intent = intent
+    mutation.op = _ADD
+    mutation.path = path
+    return mutation
+
+
+def _names_inventory(request: BidRequest) -> bool:
+    site = request.site
+    app = request.app
+    return bool(
+        (site and (site.domain or site.page or site.id))
+        or (app and (app.bundle or app.storeurl or app.id))
+        or (request.dooh and request.dooh.domain)
+    )
+
+
+def _queries_for(model: Model, exchange: str | None) -> _Queries:
+    tiered = {name: pricing.tiers for name, pricing in model.pricings.items() if pricing.tiers}
+    if not tiered:
+        return _Queries(model.version, b"", b"")
+    parameters = {
+        "min_percentile": min(tiers[0].min_percentile for tiers in tiered.values()),
+        "campaigns": ",".join(tiered),
+        **({"exchange": exchange} if exchange else {}),
+    }
+    query = urlencode(parameters).encode()
+    return _Queries(model.version, query, query + b"&per_imp=true")
