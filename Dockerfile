@@ -1,6 +1,7 @@
 # docker build -t bidscore .                  CPU
 # docker build -t bidscore-gpu --target gpu . CUDA
-# Neither image holds torch or a model: mount a store at /models.
+# docker build -t bidscore-artf --target artf . For an exchange that hosts ARTF containers
+# No image holds torch or a model: mount a store at /models.
 
 # This stage has a C compiler, for the compiled scorer.
 FROM python:3.11-bookworm AS build
@@ -16,6 +17,9 @@ FROM build AS build-gpu
 RUN /opt/bidscore/bin/pip uninstall -y onnxruntime \
     && /opt/bidscore/bin/pip install --no-cache-dir 'onnxruntime-gpu[cuda,cudnn]'
 
+FROM build AS build-artf
+RUN /opt/bidscore/bin/pip install --no-cache-dir '.[artf]'
+
 FROM python:3.11-slim-bookworm AS runtime
 ENV PATH=/opt/bidscore/bin:$PATH BIDSCORE_HOST=0.0.0.0 BIDSCORE_ARTIFACTS=/models
 USER 10001:10001
@@ -26,6 +30,30 @@ CMD ["serve"]
 FROM runtime AS gpu
 COPY --from=build-gpu /opt/bidscore /opt/bidscore
 ENV BIDSCORE_PROVIDER=cuda NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM runtime AS artf
+COPY --from=build-artf /opt/bidscore /opt/bidscore
+ENV GRPC_PORT=50051 SERVER_PORT=8080 MODEL_PATH=/models
+USER 1000:1000
+EXPOSE 8080 50051
+ENTRYPOINT ["sh", "-c", "exec bidscore serve --grpc-port \"$GRPC_PORT\" --port \"$SERVER_PORT\" --artifacts \"$MODEL_PATH\" \"$@\"", "--"]
+CMD []
+LABEL agent-manifest-version="1.0.0"
+LABEL agent-manifest='{ \
+  "metadata": {"name": "bidscore", "version": "1.0.0", "description": "Adds deals and segments, and reads no user identifier."}, \
+  "endpoints": { \
+    "rtbExtensionPoint": {"version": "v1", "rpcs": [{ \
+      "rpc": "com.iabtechlab.bidstream.mutation.services.v1.RTBExtensionPoint/GetMutations", \
+      "auctionLifecycle": {"publisherBidRequest": {"weight": 1.0, "intents": ["ACTIVATE_DEALS", "ACTIVATE_SEGMENTS", "ADD_METRICS"]}}}]}, \
+    "metrics": {"protocol": "http", "path": "/metrics", "type": "prometheus", "definitions": [ \
+      {"name": "rpc_server_duration", "metricType": "histogram", "description": "Seconds of each call.", \
+       "fields": ["rpc_system", "rpc_grpc_status_code", "rpc_method", "rpc_service", "error_type"]}, \
+      {"name": "bidscore_artf_total", "metricType": "counter", "description": "Calls by result.", "fields": ["result"]}]}, \
+    "health": { \
+      "liveness": {"protocol": "grpc", "rpc": "grpc.health.v1.Health/Check"}, \
+      "readiness": {"protocol": "grpc", "rpc": "grpc.health.v1.Health/Check"}}}, \
+  "security": {"networkPolicies": {"egress": {"rules": []}}}, \
+  "resources": {"cpu": "1000m", "memory": "2Gi", "targetQps": 1000}}'
 
 FROM runtime AS cpu
 COPY --from=build /opt/bidscore /opt/bidscore

@@ -20,7 +20,7 @@ from bidscore.store.manifest import Rule, Tier
 app = App(help=__doc__)
 
 _OURS = "bidscore"
-_MODES = ("asyncio", "uvloop", "1", "4", "16")
+_MODES = ("asyncio", "uvloop", "1", "4", "16", "queue")
 _TIERS = 100
 _IN_FLIGHT = 32
 _MAX_IN_FLIGHT = 100
@@ -75,8 +75,10 @@ def _messages(traffic: Traffic, count: int) -> list[bytes]:
 
 def _show(at_peak: dict[str, list[Result]], at_hosts_rate: dict[str, list[Result]]) -> None:
     rates = {name: [result.rate for result in results] for name, results in at_peak.items()}
-    fastest = max((name for name in rates if name != _OURS), key=lambda name: median(rates[name]))
-    print(f"{machine()}\n\n| | Calls a second | Times the fastest fixed answer | p95 ms at {_HOSTS_RATE:,} a second |")
+    fastest = max(
+        (name for name in rates if name != _OURS and "queue" not in name), key=lambda name: median(rates[name])
+    )
+    print(f"{machine()}\n\n| | Calls a second | Times grpcio's best mode | p95 ms at {_HOSTS_RATE:,} a second |")
     print("|---|---|---|---|")
     for name, each in rates.items():
         p95 = spread([result.p95 for result in at_hosts_rate[name]], ".1f")

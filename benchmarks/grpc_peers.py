@@ -10,6 +10,7 @@ import uvloop
 from cyclopts import App
 
 from bidscore.artf.schema import METHOD, SERVICE
+from bidscore.artf.unary import Reply, UnaryMethod
 
 app = App(help=__doc__)
 
@@ -18,14 +19,19 @@ _ANSWER = b"\x0a\x02x1"
 
 @app.default
 def main(mode: str, *, port: int) -> None:
-    """MODE is asyncio, uvloop, or a number of threads."""
+    """MODE is asyncio, uvloop, a number of threads, or queue for bidscore's own use of a completion queue."""
     gc.freeze()
     if mode in ("asyncio", "uvloop"):
         (uvloop.run if mode == "uvloop" else asyncio.run)(_serve_on_loop(port))
         return
-    server = grpc.server(ThreadPoolExecutor(int(mode)))
-    _listen(server, port, lambda request, context: _ANSWER)
-    server.start()
+    if mode == "queue":
+        server = grpc.server(ThreadPoolExecutor(1))
+        server.add_insecure_port(f"127.0.0.1:{port}")
+        UnaryMethod(server, f"/{SERVICE}/{METHOD}", lambda message, metadata, arrived: Reply(_ANSWER)).start()
+    else:
+        server = grpc.server(ThreadPoolExecutor(int(mode)))
+        _listen(server, port, lambda request, context: _ANSWER)
+        server.start()
     server.wait_for_termination()
 
 
