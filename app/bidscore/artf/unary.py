@@ -15,10 +15,12 @@ from grpc._cython import cygrpc
 from bidscore.serving.logs import log
 
 _OPEN_REQUESTS = 128  # how many new calls grpcio may hand over before we ask for more
+_MAX_ANSWERS_AT_ONCE = 16
 _QUIET_SECONDS = 0.02
 _MAX_HOLD_SECONDS = 2
 _MAX_FINISH_SECONDS = 2
 _NO_FLAGS = 0
+_NO_WAIT = 0.0  # a deadline that has passed
 _NEW_CALL = object()
 
 Metadata = Sequence[tuple[str, Any]]
@@ -94,30 +96,47 @@ class UnaryMethod:
                 self._core.request_registered_call(self._queue, self._queue, self._path, _NEW_CALL)
 
     def _run(self) -> None:
-        while self._take_event():
+        while self._answer_ready_calls():
             pass
 
-    def _take_event(self) -> bool:
-        """A call makes three events: it arrives, its message arrives, and its reply has gone. False ends the loop."""
-        event = self._queue.poll()
-        if event.tag is _NEW_CALL:
-            self._request_call()
-            if event.success:
-                self._last_call_at = arrived = time.monotonic()
-                event.call.start_server_batch([cygrpc.ReceiveMessageOperation(_NO_FLAGS)], _Call(event, arrived))
-        elif event.tag:
-            self._reply(event.tag, event.batch_operations[0].message())
-        return event.completion_type != cygrpc.CompletionType.queue_shutdown
+    def _answer_ready_calls(self) -> bool:
+        """Wait for calls and answer them. False means that the queue has been shut down.
 
-    def _reply(self, call: _Call, message: bytes | None) -> None:
+        A call makes three events: it arrives, its message arrives, and its reply has gone. Calls that are ready
+        together are answered before any reply is sent, since sending empties the processor's caches.
+        """
+        ready: list[tuple[_Call, bytes | None]] = []
+        while len(ready) < _MAX_ANSWERS_AT_ONCE:
+            event = self._queue.poll(_NO_WAIT if ready else None)
+            if event.completion_type == cygrpc.CompletionType.queue_shutdown:
+                return False
+            if event.completion_type == cygrpc.CompletionType.queue_timeout:
+                break
+            if event.tag is _NEW_CALL:
+                self._accept(event)
+            elif event.tag:
+                ready.append((event.tag, event.batch_operations[0].message()))
+        for call, reply in [(call, self._reply_to(call, message)) for call, message in ready]:
+            self._send_or_hold(call, reply)
+        return True
+
+    def _accept(self, event: Any) -> None:
+        self._request_call()
+        if event.success:
+            self._last_call_at = arrived = time.monotonic()
+            event.call.start_server_batch([cygrpc.ReceiveMessageOperation(_NO_FLAGS)], _Call(event, arrived))
+
+    def _reply_to(self, call: _Call, message: bytes | None) -> Reply:
+        if message is None:
+            return refusal(grpc.StatusCode.INVALID_ARGUMENT, "the call has no message")
         try:
-            if message is None:
-                reply = refusal(grpc.StatusCode.INVALID_ARGUMENT, "the call has no message")
-            else:
-                reply = self._answer(message, call.event.invocation_metadata, call.arrived)
+            return self._answer(message, call.event.invocation_metadata, call.arrived)
         except Exception:
             log.exception("request failed")
-            reply = refusal(grpc.StatusCode.INTERNAL, "the server failed; see its log")
+            return refusal(grpc.StatusCode.INTERNAL, "the server failed; see its log")
+
+    def _send_or_hold(self, call: _Call, reply: Reply) -> None:
+        """A reply is never held past its caller's deadline."""
         with self._lock:
             if self._held is not None and call.event.call_details.deadline > time.time() + _MAX_HOLD_SECONDS:
                 self._held.append((call, reply))
