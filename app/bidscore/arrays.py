@@ -7,10 +7,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[Any]
+Float32s: TypeAlias = NDArray[np.float32]
+Float64s: TypeAlias = NDArray[np.float64]
+Int32s: TypeAlias = NDArray[np.int32]
+Int64s: TypeAlias = NDArray[np.int64]
+UInt64s: TypeAlias = NDArray[np.uint64]
 Flags: TypeAlias = NDArray[np.bool_]
+Records: TypeAlias = NDArray[np.void]  # rows with named columns
+# These are for code that really takes several widths.
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Array: TypeAlias = NDArray[Any]
 
 
 def in_batches(compute: Callable[[Any], Array], items: Any) -> Array:
