@@ -22,7 +22,7 @@ from bidscore.arrays import Floats
 from bidscore.scoring.model import Model
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.evaluate import score_cells
+from bidscore_training.campaigns.evaluate import score_tallies
 
 app = App(help=__doc__)
 _SCAN = """import duckdb, sys
@@ -94,7 +94,7 @@ def campaigns(*, count: int = 1000, size: int = 48_800, sample: int = 5) -> None
         print(f"\n{count:,} campaigns of {size:,} examples: {seconds:.0f} s, {memory:.2f} GB", flush=True)
         model = Model.open(Store(folder / "store")).bids
         tests = [market.counts(number, 5 * size, later=True) for number in range(sample)]
-        auc = np.mean([quality(score_cells(model, each), each.positives, each.negatives)[0] for each in tests])
+        auc = np.mean([quality(score_tallies(model, each), each.positives, each.negatives)[0] for each in tests])
         print("\n| | Seconds a campaign | AUC on the sample |\n|---|---|---|")
         print(f"| bidscore | {seconds / count:.2f} | {auc:.4f} |")
         for name, own_weights in (("embedding only", False), ("embedding and one-hot", True)):

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from bidscore.arrays import Floats, Ints
-from bidscore_training.campaigns.counts import Counts, new_cells
+from bidscore_training.campaigns.counts import Counts, new_tallies
 from bidscore_training.campaigns.groups import group_without_people
 from bidscore_training.simulate.web import INTERESTS, Web
 
@@ -66,12 +66,12 @@ class Market:
     def counts(self, campaign: int, size: int, *, later: bool = False) -> Counts:
         positives, negatives = self._draw(campaign, size, later=later)
         used = np.flatnonzero(positives + negatives)
-        cells = new_cells(len(used))
-        cells["key"] = np.arange(len(used))
-        cells["positives"] = cells["positive_weight"] = positives[used]
-        cells["negatives"] = cells["negative_weight"] = negatives[used]
+        tallies = new_tallies(len(used))
+        tallies["key"] = np.arange(len(used))
+        tallies["positives"] = tallies["positive_weight"] = positives[used]
+        tallies["negatives"] = tallies["negative_weight"] = negatives[used]
         keys = [self.domains[at] for at in used.tolist()]
-        return group_without_people(Counts(f"c{campaign:04}", keys, cells, cells["positives"]))
+        return group_without_people(Counts(f"c{campaign:04}", keys, tallies, tallies["positives"]))
 
     def _draw(self, campaign: int, size: int, *, later: bool) -> tuple[Ints, Ints]:
         taste, groups = (

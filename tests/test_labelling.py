@@ -64,7 +64,7 @@ def test_large_campaigns_are_capped_and_labelled_a_few_at_a_time(tmp_path, monke
     apart = labelled(tmp_path, visits, conversions)
     assert list(apart) == ["x", "y", "z"]
     for name, counts in apart.items():
-        assert counts.cells.tolist() == together[name].cells.tolist()
+        assert counts.tallies.tolist() == together[name].tallies.tolist()
         assert (counts.negatives.sum(), counts.base_rate) == (pytest.approx(1000, rel=0.1), pytest.approx(0.005))
 
 
@@ -72,8 +72,8 @@ def test_a_persons_visits_share_a_group_that_has_other_converters_too(tmp_path):
     visits = [(who, 1, f"own{who}-{number}.example") for who in range(60) for number in range(4)]
     counts = labelled(tmp_path, visits, [(who, 2, "x") for who in range(23)] + [("late", 30, "x")])["x"]
     people_of_group = {}
-    for cell in counts.cells[counts.cells["positives"] > 0]:
-        people_of_group.setdefault(cell["group"], set()).add(counts.keys[cell["key"]].partition("-")[0])
+    for tally in counts.tallies[counts.tallies["positives"] > 0]:
+        people_of_group.setdefault(tally["group"], set()).add(counts.keys[tally["key"]].partition("-")[0])
     sizes = sorted(map(len, people_of_group.values()))
     assert (counts.people, sum(sizes), sizes[0], len(sizes)) == (23, 23, 2, 10)
 

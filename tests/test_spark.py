@@ -74,7 +74,7 @@ def both(spark, folder):
 
 def plain(counts):
     return [
-        (c.campaign, c.keys, c.cells.tolist(), c.values, c.converters.tolist(), c.data_through, c.people)
+        (c.campaign, c.keys, c.tallies.tolist(), c.values, c.converters.tolist(), c.data_through, c.people)
         for c in counts
     ]
 

@@ -14,11 +14,11 @@ from bidscore.scoring import heads_v1
 from bidscore.store.formats import Format, decode_versioned
 from bidscore_training.campaigns import groups
 from bidscore_training.campaigns.context import hour_weights
-from bidscore_training.campaigns.counts import TALLIES, Counts, Grouping, new_cells
+from bidscore_training.campaigns.counts import TOTALS, Counts, Grouping, new_tallies
 from bidscore_training.campaigns.head import ALWAYS, Head, Percentiles, TermWeights, Weights
 from bidscore_training.campaigns.key_features import NameWeights
 
-_CELL = np.dtype(
+_TALLY = np.dtype(
     [("key", "<i4")]
     + [(name, "<u2") for name in (HOUR, LOCAL_HOUR, "country", "device_type", "fold")]
     + [(name, "<f8") for name in ("positives", "negatives", "positive_weight", "negative_weight")]
@@ -47,18 +47,18 @@ class _StoredHead(Struct):
 
 def decode_counts(content: bytes, what: str) -> Counts:
     stored = decode_versioned(content, _StoredCounts, Format.COUNTS, what)
-    old = np.frombuffer(zlib.decompress(stored.cells), _CELL)
+    old = np.frombuffer(zlib.decompress(stored.cells), _TALLY)
     values = {name: each for name, each in heads_v1.VALUES.items() if old[name].any()}
-    cells = new_cells(len(old), values)
-    for name in ("key", *TALLIES, *values):
-        cells[name] = old[name]
-    cells["group"] = old["fold"]
+    tallies = new_tallies(len(old), values)
+    for name in ("key", *TOTALS, *values):
+        tallies[name] = old[name]
+    tallies["group"] = old["fold"]
     converters = np.frombuffer(zlib.decompress(stored.converters), "<f8")
     grouping: Grouping = "people" if stored.people else "periods"
     counts = Counts(
         stored.campaign,
         stored.keys,
-        cells,
+        tallies,
         converters,
         values,
         grouping,
@@ -69,7 +69,7 @@ def decode_counts(content: bytes, what: str) -> Counts:
     # Format 1 made folds of people, or of whole hours, or of rows that had context. Other examples have none yet.
     if stored.people or old["fold"].any():
         return counts
-    return groups.group_without_people(groups.count_weights(counts) if groups.weights_are_counts(cells) else counts)
+    return groups.group_without_people(groups.count_weights(counts) if groups.weights_are_counts(tallies) else counts)
 
 
 def read_head(path: Path) -> Head | None:

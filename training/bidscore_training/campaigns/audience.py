@@ -96,10 +96,10 @@ class _InventoryFit:
         self.validated = cross_validate(self._problem, self._positive, self._negative, own=kind != "embedding")
 
     def held_out(self, logits: Floats) -> HeldOut:
-        """Every cell with its true logit, given each key's logit in each fold."""
-        cells = self._counts.cells
-        of_cells = logits[cells["key"], folds(cells)] + self.scaled.correction
-        return HeldOut(cells, of_cells, folds(cells), self._counts.grouping != "rows", np.arange(len(cells)))
+        """Every tally with its true logit, given each key's logit in each fold."""
+        tallies = self._counts.tallies
+        of_tallies = logits[tallies["key"], folds(tallies)] + self.scaled.correction
+        return HeldOut(tallies, of_tallies, folds(tallies), self._counts.grouping != "rows", np.arange(len(tallies)))
 
     def head(self, factor: float, terms: list[TermWeights], validation: Validation) -> Head:
         """The head, with the inventory's part of the logit multiplied by `factor`."""
@@ -116,9 +116,11 @@ class _InventoryFit:
             guess=guess._replace(shift=guess.shift * factor),
         )
 
-    def _by_key_and_fold(self, of_cells: Floats) -> Floats:
-        cells = self._counts.cells
-        return np.bincount(cells["key"] * FOLDS + folds(cells), of_cells, len(self.numbers) * FOLDS).reshape(-1, FOLDS)
+    def _by_key_and_fold(self, of_tallies: Floats) -> Floats:
+        tallies = self._counts.tallies
+        return np.bincount(tallies["key"] * FOLDS + folds(tallies), of_tallies, len(self.numbers) * FOLDS).reshape(
+            -1, FOLDS
+        )
 
     def _calibrated_guess(self, intercept: float) -> Guess:
         """Calibrate on held-out examples of domains that were in neither the visits nor the other folds."""

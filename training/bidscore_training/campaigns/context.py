@@ -27,14 +27,14 @@ _HOUR_TERMS = tuple(np.append(0, levels + 1) for levels in (_WEEK % 24, _WEEK //
 
 @dataclass(frozen=True)
 class ContextFit:
-    """`held_out` is what context adds to each cell's logit, by the weights of the other folds."""
+    """`held_out` is what context adds to each tally's logit, by the weights of the other folds."""
 
     terms: list[TermWeights]
     held_out: Floats
 
 
 class _Residual:
-    """What is still unexplained of each cell, as terms are added."""
+    """What is still unexplained of each tally, as terms are added."""
 
     def __init__(self, logits: Floats, positive: Floats, negative: Floats, fold: Ints) -> None:
         self._positive = positive
@@ -69,7 +69,7 @@ class _Residual:
         return np.sum([self.fit(term[hours], term.max() + 1)[term[1:]] for term in _HOUR_TERMS], axis=0)
 
     def _cross_validated(self, level: Ints, size: int, penalty: float) -> Floats:
-        """Each cell's weight, fitted without its fold."""
+        """Each tally's weight, fitted without its fold."""
         shifts = np.zeros(len(level))
         for fold in range(FOLDS):
             held_out = self._fold == fold
@@ -97,13 +97,13 @@ class _Residual:
 
 
 def fit_context(counts: Counts, logits: Floats, positive: Floats, negative: Floats) -> ContextFit:
-    """Fit context on top of each cell's held-out logit, with these weights for its two classes."""
-    cells = counts.cells
-    residual = _Residual(logits, positive, negative, folds(cells))
+    """Fit context on top of each tally's held-out logit, with these weights for its two classes."""
+    tallies = counts.tallies
+    residual = _Residual(logits, positive, negative, folds(tallies))
     terms = []
     for name, values in counts.values.items():
         if name not in CLOCK:
-            weights = residual.fit(cells[name].astype(np.int64), len(values) + 1)[1:]
+            weights = residual.fit(tallies[name].astype(np.int64), len(values) + 1)[1:]
             terms.append(TermWeights((name,), features(name, values), weights))
     # Most requests have no UTC offset, so UTC hours are fitted on every example. Local hours replace them where known.
     before_hours = residual.logits, residual.held_out
@@ -112,16 +112,16 @@ def fit_context(counts: Counts, logits: Floats, positive: Floats, negative: Floa
     residual.logits, residual.held_out = before_hours
     local = residual.fit_hours(hours_of(counts, LOCAL_HOUR))
     if local.any():
-        held_out = np.where(cells[LOCAL_HOUR] > 0, residual.held_out, held_out)
+        held_out = np.where(tallies[LOCAL_HOUR] > 0, residual.held_out, held_out)
     terms += hour_weights(utc, local, -utc * local.any())
     return ContextFit([each for each in terms if each.weights.any()], held_out)
 
 
 def hours_of(counts: Counts, name: str) -> Ints:
-    """Each cell's hour of the week by one of the two clocks, or 0."""
+    """Each tally's hour of the week by one of the two clocks, or 0."""
     if name not in counts.values:
-        return np.zeros(len(counts.cells), np.int64)
-    return np.array([0, *map(int, counts.values[name])])[counts.cells[name]]
+        return np.zeros(len(counts.tallies), np.int64)
+    return np.array([0, *map(int, counts.values[name])])[counts.tallies[name]]
 
 
 def hour_weights(utc: Floats, local: Floats, utc_beside_local: Floats) -> list[TermWeights]:

@@ -20,8 +20,8 @@ Grouping = Literal["people", "periods", "rows"]
 
 NO_DAY = -1
 # `positives` and `negatives` count examples. A weight is how much traffic those examples stand for.
-TALLIES = ("positives", "negatives", "positive_weight", "negative_weight")
-_CELL = [("key", "<i4"), ("day", "<i4"), ("group", "<i2"), *((name, "<f8") for name in TALLIES)]
+TOTALS = ("positives", "negatives", "positive_weight", "negative_weight")
+_TALLY = [("key", "<i4"), ("day", "<i4"), ("group", "<i2"), *((name, "<f8") for name in TOTALS)]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Counts:
 
     Attributes:
         keys: The inventory keys. Blank inventory is the empty string.
-        cells: A record for each distinct input: its position in `keys`, its day since 1970, its group, its tallies,
+        tallies: A record for each distinct input: its position in `keys`, its day since 1970, its group, its totals,
             and for each field its position in `values`, counted from 1, or 0 for no value.
         converters: For each key, the independent positives: one visitor's many visits count once.
         values: The values of each field that the examples have.
@@ -42,7 +42,7 @@ class Counts:
 
     campaign: str
     keys: list[str]
-    cells: Array
+    tallies: Array
     converters: Floats
     values: dict[str, list[str]] = field(default_factory=dict)
     grouping: Grouping = "rows"
@@ -86,20 +86,20 @@ class Counts:
         keys = list(dict.fromkeys([*self.keys, *more]))
         return replace(self, keys=keys, converters=np.pad(self.converters, (0, len(keys) - len(self.keys))))
 
-    def contexts(self, cells: Array) -> list[Context]:
-        """The context of each of these cells, as a request would give it."""
-        columns = [(name, values, cells[name].tolist()) for name, values in self.values.items()]
+    def contexts(self, tallies: Array) -> list[Context]:
+        """The context of each of these tallies, as a request would give it."""
+        columns = [(name, values, tallies[name].tolist()) for name, values in self.values.items()]
         return [
             tuple((name, values[codes[index] - 1]) for name, values, codes in columns if codes[index])
-            for index in range(len(cells))
+            for index in range(len(tallies))
         ]
 
     def _by_key(self, tally: str) -> Floats:
-        return np.bincount(self.cells["key"], self.cells[tally], len(self.keys))
+        return np.bincount(self.tallies["key"], self.tallies[tally], len(self.keys))
 
 
 class Scaled(NamedTuple):
-    """Each cell's weight in a fit, by class. Adding `correction` to a fitted logit gives the true one."""
+    """Each tally's weight in a fit, by class. Adding `correction` to a fitted logit gives the true one."""
 
     positive: Floats
     negative: Floats
@@ -116,20 +116,20 @@ def scale_classes(counts: Counts, max_ratio: float) -> Scaled:
     positive_scale = positives / counts.positive_weight.sum()
     negative_scale = min(counts.negatives.sum(), max_ratio * positives) / counts.negative_weight.sum()
     return Scaled(
-        counts.cells["positive_weight"] * positive_scale,
-        counts.cells["negative_weight"] * negative_scale,
+        counts.tallies["positive_weight"] * positive_scale,
+        counts.tallies["negative_weight"] * negative_scale,
         float(np.log(negative_scale / positive_scale)),
     )
 
 
-def new_cells(size: int, fields: Iterable[str] = ()) -> Array:
-    cells = np.zeros(size, _CELL + [(name, "<i4") for name in fields])
-    cells["day"] = NO_DAY
-    return cells
+def new_tallies(size: int, fields: Iterable[str] = ()) -> Array:
+    tallies = np.zeros(size, _TALLY + [(name, "<i4") for name in fields])
+    tallies["day"] = NO_DAY
+    return tallies
 
 
-def cell_columns_sql(fields: Sequence[Field]) -> list[str]:
-    """What tells one cell from another besides its key and group, as SQL over a table of rows."""
+def tally_columns_sql(fields: Sequence[Field]) -> list[str]:
+    """What tells one tally from another besides its key and group, as SQL over a table of rows."""
     quarter = f"floor(timestamp / {15 * MINUTE})::BIGINT"
     return [
         f"floor(timestamp / {DAY})::BIGINT AS day",
@@ -144,14 +144,14 @@ def ordinals(count: int) -> str:
     return ", ".join(map(str, range(1, count + 1)))
 
 
-class Cells(NamedTuple):
+class Tallies(NamedTuple):
     keys: list[str]
-    cells: Array
+    tallies: Array
     values: dict[str, list[str]]
 
 
-def to_cells(table: Any, empty_fields: Iterable[str] = ()) -> Cells:
-    """From rows with a domain, the columns of `cell_columns_sql`, and any of `group` and the tallies.
+def to_tallies(table: Any, empty_fields: Iterable[str] = ()) -> Tallies:
+    """From rows with a domain, the columns of `tally_columns_sql`, and any of `group` and the totals.
 
     A field with no value is left out, unless it is among `empty_fields`.
     """
@@ -163,17 +163,17 @@ def to_cells(table: Any, empty_fields: Iterable[str] = ()) -> Cells:
             codes[name] = np.asarray(encoded.indices.fill_null(-1)) + 1
             distinct = encoded.dictionary.to_pylist()
             values[name] = [str(hour_of_week(hour * 60)) for hour in distinct] if name in CLOCK else distinct
-    cells = new_cells(len(table), codes)
+    tallies = new_tallies(len(table), codes)
     domains = table["domain"].fill_null("").combine_chunks().dictionary_encode()
     columns: Mapping[str, Array] = {
         "key": np.asarray(domains.indices),
         "day": np.asarray(table["day"].fill_null(NO_DAY)),
-        **{name: np.asarray(table[name]) for name in ("group", *TALLIES) if name in table.column_names},
+        **{name: np.asarray(table[name]) for name in ("group", *TOTALS) if name in table.column_names},
         **codes,
     }
     for name, column in columns.items():
-        cells[name] = column
-    return Cells(domains.dictionary.to_pylist(), cells, values)
+        tallies[name] = column
+    return Tallies(domains.dictionary.to_pylist(), tallies, values)
 
 
 def by_campaign(batches: Iterable[Any]) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,7 @@
 
 Each factor's weights have a normal prior. Its variance is estimated from the data as the fit goes on (Schall,
 "Estimation in generalized linear models with random effects", Biometrika 1991), so a field that says nothing shrinks to
-nothing and no penalty has to be searched for. A cell has one level of each factor, so a factor's weights do not
+nothing and no penalty has to be searched for. A tally has one level of each factor, so a factor's weights do not
 interact, and one Newton step moves them all.
 """
 
@@ -29,7 +29,7 @@ _FINAL_SWEEPS = 2
 
 @dataclass
 class Factor:
-    """`level` has each cell's position in `weights`. Position 0 stands for no value, and its weight stays 0."""
+    """`level` has each tally's position in `weights`. Position 0 stands for no value, and its weight stays 0."""
 
     level: Ints
     size: int
@@ -41,7 +41,7 @@ class Factor:
 
 
 class Effects:
-    """A fit in progress. Cells with no weight take no part in it, and are still scored."""
+    """A fit in progress. Tallies with no weight take no part in it, and are still scored."""
 
     def __init__(self, campaign: Ints, positive: Floats, negative: Floats, offset: Floats) -> None:
         self._positive = positive.astype(np.float32)
@@ -71,7 +71,7 @@ class Effects:
         return grown
 
     def resuming(self, earlier: "Effects") -> "Effects":
-        """The fit that starts from the weights and keeps the variances of one on most of the same cells."""
+        """The fit that starts from the weights and keeps the variances of one on most of the same tallies."""
         resumed = self._copy_with(earlier.factors)
         for factor in resumed.factors:
             resumed._odds *= np.exp(factor.weights).astype(np.float32)[factor.level]
@@ -114,11 +114,11 @@ def _newton_step(
 ) -> tuple[float, float]:
     """Move `weights`, and `odds` with them. Returns the gain, and how many levels the data have measured."""
     sums = np.zeros((len(weights), 2))
-    for cell in range(len(level)):
-        miss = np.float32(1) / (np.float32(1) + odds[cell])
-        expected = total[cell] * odds[cell] * miss
-        sums[level[cell], 0] += positive[cell] - expected
-        sums[level[cell], 1] += expected * miss
+    for tally in range(len(level)):
+        miss = np.float32(1) / (np.float32(1) + odds[tally])
+        expected = total[tally] * odds[tally] * miss
+        sums[level[tally], 0] += positive[tally] - expected
+        sums[level[tally], 1] += expected * miss
     change = np.ones(len(weights), np.float32)
     gain = 0.0
     measured_levels = 0.0
@@ -130,6 +130,6 @@ def _newton_step(
         change[index] = np.exp(step)
         gain += slope * step / 2
         measured_levels += sums[index, 1] / curvature
-    for cell in range(len(level)):
-        odds[cell] *= change[level[cell]]
+    for tally in range(len(level)):
+        odds[tally] *= change[level[tally]]
     return gain, measured_levels

@@ -21,7 +21,7 @@ from bidscore_training.campaigns.archive import Archive
 from bidscore_training.campaigns.counts import NO_DAY, Counts, Goal
 from bidscore_training.logs.workspace import Workspace
 
-_CELLS_AT_ONCE = 512
+_TALLIES_AT_ONCE = 512
 _MAX_EARLIER_SHARE = 0.05  # of dated examples, which may lie in the days that were trained on
 _MIN_CONTAINED_SHARE = 0.98  # of undated examples that the training counts could hold, at which they are the same
 _MIN_TELLING_KEYS = 10
@@ -64,18 +64,18 @@ class Evaluation:
     unknown_campaigns: list[str]
 
 
-def score_cells(model: BidModel, counts: Counts) -> Floats:
-    """The probability that the server would give each cell."""
+def score_tallies(model: BidModel, counts: Counts) -> Floats:
+    """The probability that the server would give each tally."""
     column = model.columns[counts.campaign]
     used = [name for name in counts.values if name in model.context_reader.names]
-    inputs = np.column_stack([counts.cells[name] for name in ("key", *used)])
-    _, first, of_cell = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
+    inputs = np.column_stack([counts.tallies[name] for name in ("key", *used)])
+    _, first, of_tally = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
     scores = []
-    for start in range(0, len(first), _CELLS_AT_ONCE):
-        cells = counts.cells[first[start : start + _CELLS_AT_ONCE]]
-        keys = [counts.keys[key] for key in cells["key"].tolist()]
-        scores.append(model.probabilities(keys, counts.contexts(cells))[:, column].copy())
-    return np.concatenate(scores)[of_cell.ravel()]
+    for start in range(0, len(first), _TALLIES_AT_ONCE):
+        tallies = counts.tallies[first[start : start + _TALLIES_AT_ONCE]]
+        keys = [counts.keys[key] for key in tallies["key"].tolist()]
+        scores.append(model.probabilities(keys, counts.contexts(tallies))[:, column].copy())
+    return np.concatenate(scores)[of_tally.ravel()]
 
 
 def evaluate(store: Store, model: Model, examples: Iterable[Counts]) -> Evaluation:
@@ -89,12 +89,12 @@ def evaluate(store: Store, model: Model, examples: Iterable[Counts]) -> Evaluati
         campaign = campaigns.get(counts.campaign)
         if campaign is None:
             unknown.append(counts.campaign)
-        elif len(counts.cells):
+        elif len(counts.tallies):
             if campaign.summary.kind == SEEDED:
                 seeded.append(counts.campaign)
             elif campaign.summary.goal != counts.goal:
                 mismatched.append(counts.campaign)
-            scores = score_cells(model.bids, counts)
+            scores = score_tallies(model.bids, counts)
             results.append(_result(counts, scores, campaign.summary, was_trained_on(store, campaign, counts)))
     if not results:
         raise BidscoreError(f"the model has none of the examples' campaigns ({_some(unknown)})")
@@ -128,13 +128,13 @@ def trained_goal(model: Model, space: Workspace) -> Goal | None:
 
 def was_trained_on(store: Store, campaign: Campaign, counts: Counts) -> bool:
     """Whether the examples overlap the campaign's own: by their days, or else by their counts for each key."""
-    cells = counts.cells
-    if campaign.last_day is not None and (cells["day"] != NO_DAY).all():
-        is_earlier = cells["day"] <= campaign.last_day
+    tallies = counts.tallies
+    if campaign.last_day is not None and (tallies["day"] != NO_DAY).all():
+        is_earlier = tallies["day"] <= campaign.last_day
         if counts.data_through and campaign.summary.data_through and campaign.summary.window is None:
             # The last day may be shared, with training ending where these examples begin.
-            is_earlier &= (cells["day"] < campaign.last_day) | (counts.data_through <= campaign.summary.data_through)
-        return bool(np.average(is_earlier, weights=cells["positives"] + cells["negatives"]) > _MAX_EARLIER_SHARE)
+            is_earlier &= (tallies["day"] < campaign.last_day) | (counts.data_through <= campaign.summary.data_through)
+        return bool(np.average(is_earlier, weights=tallies["positives"] + tallies["negatives"]) > _MAX_EARLIER_SHARE)
     outcomes = campaign.outcomes()
     if not (outcomes and (store.examples / outcomes).exists() and counts.positives.any()):
         return False
@@ -157,7 +157,7 @@ def _contained_share(part: Counts, whole: Counts) -> float:
 
 
 def _result(counts: Counts, scores: Floats, summary: CampaignSummary, trained_on: bool) -> CampaignResult:
-    positive, negative = counts.cells["positive_weight"], counts.cells["negative_weight"]
+    positive, negative = counts.tallies["positive_weight"], counts.tallies["negative_weight"]
 
     def log_loss(probability: Floats | float) -> float:
         bounded = np.clip(probability, 1e-12, 1 - 1e-7)

@@ -202,7 +202,7 @@ class Fitter:
         )
         used = fields_of(head.weights.terms + (shared.shared.weights.terms if shared else []))
         used |= {HOUR} if LOCAL_HOUR in used else set()
-        last_day = int(counts.cells["day"].max())
+        last_day = int(counts.tallies["day"].max())
         campaign = Campaign(
             summary,
             job.head,

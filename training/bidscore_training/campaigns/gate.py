@@ -43,8 +43,8 @@ def fit_objection(counts: Counts, fit: Fit, serving: Fitted) -> str | None:
     if before.auc > auc.high and (reason := auc_collapse(before.auc, auc.value)):
         return reason
     held_out = fit.held_out
-    recent = held_out.where(held_out.cells["day"] > (serving.campaign.last_day or np.inf))
-    is_new = recent.cells["positives"].sum() * counts.independent_positives / counts.positives.sum() >= MIN_POSITIVES
+    recent = held_out.where(held_out.tallies["day"] > (serving.campaign.last_day or np.inf))
+    is_new = recent.tallies["positives"].sum() * counts.independent_positives / counts.positives.sum() >= MIN_POSITIVES
     held_out = recent if is_new else held_out
     candidate = measure(held_out).auc if is_new else auc
     incumbent = measure(replace(held_out, logits=serving.placed.logits(counts)[held_out.sources])).auc.value
@@ -82,15 +82,15 @@ def _meaning(goal: str | None) -> str:
 
 def _quiet_days(counts: Counts) -> str | None:
     """Look for a run of days with much of the traffic and almost no positives, as when tracking was down."""
-    cells = counts.cells[counts.cells["day"] != NO_DAY]
-    if not cells["positives"].any():
+    tallies = counts.tallies[counts.tallies["day"] != NO_DAY]
+    if not tallies["positives"].any():
         return None
-    days, day = np.unique(cells["day"], return_inverse=True)
+    days, day = np.unique(tallies["day"], return_inverse=True)
     edges = np.unique(np.linspace(0, len(days), _MAX_STRETCHES + 1).round().astype(int))
     # The share of the traffic, and of the positives, from each edge to each later one.
     traffic, positives = (
         (up_to := np.append(0, np.bincount(day, weight).cumsum())[edges] / weight.sum()) - up_to[:, None]
-        for weight in (cells["positive_weight"] + cells["negative_weight"], cells["positive_weight"])
+        for weight in (tallies["positive_weight"] + tallies["negative_weight"], tallies["positive_weight"])
     )
     expected = (1 - positives) * traffic / np.maximum(1 - traffic, 1e-9)
     quiet = (traffic >= _QUIET_SHARES[0]) & (traffic <= _QUIET_SHARES[1]) & (positives < _QUIET_RATE * expected)

@@ -22,61 +22,63 @@ TURNS_SQL = """SELECT campaign, visitor, row_number() OVER (PARTITION BY campaig
 GROUPS_SQL = f"CASE WHEN people >= {2 * MAX_GROUPS} THEN {MAX_GROUPS} WHEN people >= 20 THEN 10 ELSE {FOLDS} END"
 
 
-def folds(cells: Array) -> Ints:
-    return cells["group"].astype(np.int64) % FOLDS
+def folds(tallies: Array) -> Ints:
+    return tallies["group"].astype(np.int64) % FOLDS
 
 
 def group_without_people(counts: Counts) -> Counts:
     """Periods keep a session together, and most of a person's visits. With too few hours, rows are dealt out."""
     if (periods := _periods(counts)) is not None:
-        cells = counts.cells.copy()
-        cells["group"] = periods
-        return replace(counts, cells=cells, grouping="periods")
-    dealt = np.repeat(counts.cells[:, None], FOLDS, axis=1)
+        tallies = counts.tallies.copy()
+        tallies["group"] = periods
+        return replace(counts, tallies=tallies, grouping="periods")
+    dealt = np.repeat(counts.tallies[:, None], FOLDS, axis=1)
     dealt["group"] = np.arange(FOLDS)
     random = np.random.default_rng(0)
     for count, weight in (("positives", "positive_weight"), ("negatives", "negative_weight")):
-        shares = deal(counts.cells[count], FOLDS, random)
+        shares = deal(counts.tallies[count], FOLDS, random)
         dealt[count] *= shares
         dealt[weight] *= shares
-    return replace(counts, cells=dealt[dealt["positives"] + dealt["negatives"] > 0], grouping="rows")
+    return replace(counts, tallies=dealt[dealt["positives"] + dealt["negatives"] > 0], grouping="rows")
 
 
 def deal(examples: Floats, hands: int, random: np.random.Generator) -> Floats:
-    """Deal each cell's examples out at random. Gives the share of each cell that each hand gets."""
+    """Deal each tally's examples out at random. Gives the share of each tally that each hand gets."""
     whole = np.ceil(examples).astype(np.int64)
     return random.multinomial(whole, [1 / hands] * hands) / np.maximum(whole, 1)[:, None]
 
 
-def weights_are_counts(cells: Array) -> bool:
+def weights_are_counts(tallies: Array) -> bool:
     """Whether the rows were totals, one for each input and outcome, and not single examples with sampling weights."""
-    positive = cells["positives"] > 0
-    one_row_each = cells["positives"].max() <= 1 and cells["negatives"].max() <= 1
-    weighted = max(cells["positive_weight"].max(), cells["negative_weight"].max()) > 1
-    return bool(one_row_each and weighted and positive.any() and cells["negatives"][positive].mean() >= 0.5)
+    positive = tallies["positives"] > 0
+    one_row_each = tallies["positives"].max() <= 1 and tallies["negatives"].max() <= 1
+    weighted = max(tallies["positive_weight"].max(), tallies["negative_weight"].max()) > 1
+    return bool(one_row_each and weighted and positive.any() and tallies["negatives"][positive].mean() >= 0.5)
 
 
 def count_weights(counts: Counts) -> Counts:
     """Let each row stand for as many examples as its weight says."""
-    cells = counts.cells.copy()
-    cells["positives"] = np.ceil(cells["positive_weight"])
-    cells["negatives"] = np.ceil(cells["negative_weight"])
-    return replace(counts, cells=cells, converters=np.bincount(cells["key"], cells["positives"], len(counts.keys)))
+    tallies = counts.tallies.copy()
+    tallies["positives"] = np.ceil(tallies["positive_weight"])
+    tallies["negatives"] = np.ceil(tallies["negative_weight"])
+    return replace(
+        counts, tallies=tallies, converters=np.bincount(tallies["key"], tallies["positives"], len(counts.keys))
+    )
 
 
 def _periods(counts: Counts) -> Ints | None:
     """Cut time into periods with equal positives, and number them so that each fold is one unbroken stretch."""
-    cells = counts.cells
-    if (cells["day"] == NO_DAY).any():
+    tallies = counts.tallies
+    if (tallies["day"] == NO_DAY).any():
         return None
-    hour_of_day = (np.array([0, *map(int, counts.values[HOUR])])[cells[HOUR]] - 1) % 24
-    _, hour = np.unique(cells["day"] * 24 + hour_of_day, return_inverse=True)
-    positives = np.bincount(hour, cells["positives"])
+    hour_of_day = (np.array([0, *map(int, counts.values[HOUR])])[tallies[HOUR]] - 1) % 24
+    _, hour = np.unique(tallies["day"] * 24 + hour_of_day, return_inverse=True)
+    positives = np.bincount(hour, tallies["positives"])
     if np.count_nonzero(positives) < 2 * FOLDS:
         return None
     share_before = (positives.cumsum() - positives) / positives.sum()
     period = np.minimum((share_before * MAX_GROUPS + 1e-9).astype(np.int64), MAX_GROUPS - 1)[hour]
     fold, place = np.divmod(period, MAX_GROUPS // FOLDS)
-    if not all(np.bincount(fold, cells[tally], FOLDS).all() for tally in ("positives", "negatives")):
+    if not all(np.bincount(fold, tallies[tally], FOLDS).all() for tally in ("positives", "negatives")):
         return None
     return place * FOLDS + fold

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.features.fields import FIELDS, Field
-from bidscore_training.campaigns.counts import Counts, Goal, by_campaign, cell_columns_sql, ordinals
+from bidscore_training.campaigns.counts import Counts, Goal, by_campaign, ordinals, tally_columns_sql
 from bidscore_training.campaigns.examples import TIMES_SQL, from_rows
 from bidscore_training.logs.engines import Engine
 from bidscore_training.logs.workspace import Workspace
@@ -32,7 +32,7 @@ _DRAW = "(line % 2147483648 * 2654435761 + file * 40503) % 4294967296 / 42949672
 _ROWS = f"""SELECT *, {{outcome}} AS positive, greatest(impressions - {{outcome}}, 0) AS negative,
         if({{outcome}} > 0, 1, least(rate * impressions, 1)) AS chance, {_DRAW} AS draw
     FROM impressions JOIN sampling USING (campaign) WHERE {{outcome}} IS NOT NULL"""
-_CELLS = f"""SELECT campaign, domain, {{columns}}, {TIMES_SQL},
+_TALLIES = f"""SELECT campaign, domain, {{columns}}, {TIMES_SQL},
         sum(positive) AS positives, sum(negative) AS negatives, sum(coalesce(weight, 1) * positive) AS positive_weight,
         sum(coalesce(weight, 1) * negative / chance) AS negative_weight
     FROM ({_ROWS}) AS weighed WHERE draw < chance GROUP BY {{inputs}} ORDER BY campaign, min(file), min(line)"""
@@ -78,16 +78,16 @@ def count_impressions(space: Workspace, goal: Goal, *, training: bool) -> Iterat
     fields = logged_fields(space)
     common = _common_values(engine, fields, totals) if training else {}
     engine.put("sampling", _sampling_rates(totals, sampled=training))
-    columns = cell_columns_sql(fields)
-    sql = _CELLS.format(outcome=outcome, columns=", ".join(columns), inputs=ordinals(len(columns) + 2))
+    columns = tally_columns_sql(fields)
+    sql = _TALLIES.format(outcome=outcome, columns=", ".join(columns), inputs=ordinals(len(columns) + 2))
     for campaign, table in by_campaign(_without_rare(batch, common) for batch in engine.batches(sql)):
         own = totals[campaign]
         logged = [field.name for field in fields if any(field.name in accounts[file].columns for file in own.files)]
         counts = from_rows(campaign, table, logged)
         # Neither sampling nor a row with more outcomes than impressions may move the base rate.
-        negative_weight = counts.cells["negative_weight"]
+        negative_weight = counts.tallies["negative_weight"]
         if negative_weight.any():
-            negative_weight *= max(own.traffic - counts.cells["positive_weight"].sum(), 0) / negative_weight.sum()
+            negative_weight *= max(own.traffic - counts.tallies["positive_weight"].sum(), 0) / negative_weight.sum()
         yield replace(counts, goal=goal)
 
 

@@ -13,7 +13,7 @@ from bidscore.errors import BidscoreError
 from bidscore.features.fields import AUDIENCE_FIELDS
 from bidscore.features.inventory import text_key
 from bidscore_training.campaigns import groups
-from bidscore_training.campaigns.counts import Counts, by_campaign, cell_columns_sql, new_cells, ordinals, to_cells
+from bidscore_training.campaigns.counts import Counts, by_campaign, new_tallies, ordinals, tally_columns_sql, to_tallies
 from bidscore_training.campaigns.coverage import Coverage, Period, find_coverage
 from bidscore_training.campaigns.validation import MIN_POSITIVES
 from bidscore_training.logs.engines import Engine
@@ -41,9 +41,9 @@ _EXCLUDED_VISITS = """SELECT campaign, count(*) AS n FROM visits JOIN excluded U
     JOIN periods USING (campaign) WHERE timestamp BETWEEN earliest AND latest GROUP BY 1"""
 _CONVERTERS = """SELECT campaign, domain, count(*) AS converters FROM (
     SELECT DISTINCT campaign, domain, visitor FROM positives JOIN samples USING (campaign)) AS once GROUP BY 1, 2"""
-_COLUMNS = cell_columns_sql(AUDIENCE_FIELDS)
+_COLUMNS = tally_columns_sql(AUDIENCE_FIELDS)
 # A campaign samples the visits whose mark is under its cut, and those of them that are positive are taken off again.
-_CELLS = f"""SELECT cells.*, coalesce(converters, 0) AS converters FROM (
+_TALLIES = f"""SELECT tallies.*, coalesce(converters, 0) AS converters FROM (
         SELECT campaign, domain, {", ".join(_COLUMNS)}, coalesce(turn, visitor) % {groups.GROUPS_SQL} AS "group",
             sum(positive)::BIGINT AS positives, sum(negative)::BIGINT AS negatives
         FROM (
@@ -54,7 +54,7 @@ _CELLS = f"""SELECT cells.*, coalesce(converters, 0) AS converters FROM (
             SELECT p.*, 1, if(p.mark < s.cut, -1, 0) FROM positives AS p JOIN samples AS s ON s.campaign = p.campaign
         ) AS labelled JOIN people USING (campaign) LEFT JOIN turns USING (campaign, visitor)
         GROUP BY {ordinals(len(_COLUMNS) + 3)}
-    ) AS cells LEFT JOIN ({_CONVERTERS}) AS counted USING (campaign, domain) ORDER BY {ordinals(len(_COLUMNS) + 3)}"""
+    ) AS tallies LEFT JOIN ({_CONVERTERS}) AS counted USING (campaign, domain) ORDER BY {ordinals(len(_COLUMNS) + 3)}"""
 
 
 @dataclass(frozen=True)
@@ -91,15 +91,17 @@ def label_visits(
         )
     every = _rows(space, "visits")
     note(f"{every - labelled:,} of {every:,} visits are left out: conversions do not cover their {window} window.")
-    for campaign, table in by_campaign(_cells(engine, {name: plan for name, plan in plans.items() if plan.positives})):
+    for campaign, table in by_campaign(
+        _tallies(engine, {name: plan for name, plan in plans.items() if plan.positives})
+    ):
         plan = plans[campaign]
-        keys, cells, values = to_cells(table)
-        cells["positive_weight"] = cells["positives"]
-        cells["negative_weight"] = cells["negatives"] * (plan.negatives / max(cells["negatives"].sum(), 1))
+        keys, tallies, values = to_tallies(table)
+        tallies["positive_weight"] = tallies["positives"]
+        tallies["negative_weight"] = tallies["negatives"] * (plan.negatives / max(tallies["negatives"].sum(), 1))
         converters = np.zeros(len(keys))
-        converters[cells["key"]] = np.asarray(table["converters"])
-        yield Counts(campaign, keys, cells, converters, values, "people", iso(coverage.end), window, plan.people)
-    yield from (Counts(name, [], new_cells(0), np.zeros(0), people=0) for name in plans if not plans[name].positives)
+        converters[tallies["key"]] = np.asarray(table["converters"])
+        yield Counts(campaign, keys, tallies, converters, values, "people", iso(coverage.end), window, plan.people)
+    yield from (Counts(name, [], new_tallies(0), np.zeros(0), people=0) for name in plans if not plans[name].positives)
 
 
 def _rows(space: Workspace, kind: str) -> int:
@@ -153,7 +155,7 @@ def _period_table(periods: dict[str, Period]) -> Any:
     return pa.table({"campaign": list(periods), "earliest": earliest, "latest": latest})
 
 
-def _cells(engine: Engine, plans: dict[str, _Plan]) -> Iterator[Any]:
+def _tallies(engine: Engine, plans: dict[str, _Plan]) -> Iterator[Any]:
     """A few campaigns at a time, so that no query's memory grows with their number."""
     rounds = np.cumsum([plan.positives + plan.sampled_negatives for plan in plans.values()]) // _EXAMPLES_AT_ONCE
     for number in np.unique(rounds):
@@ -161,7 +163,7 @@ def _cells(engine: Engine, plans: dict[str, _Plan]) -> Iterator[Any]:
         cuts = [round(plan.sampled_negatives / max(plan.negatives, 1) * _MARKS) for plan in some.values()]
         periods = _period_table({name: plan.period for name, plan in some.items()})
         engine.put("samples", periods.append_column("cut", [cuts]))
-        yield from engine.batches(_CELLS.format(widest=max(cuts)))
+        yield from engine.batches(_TALLIES.format(widest=max(cuts)))
 
 
 def _as_dict(engine: Engine, sql: str) -> dict[str, int]:

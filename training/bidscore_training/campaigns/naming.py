@@ -20,8 +20,8 @@ def nameable(counts: Counts) -> Flags:
         is_common = counts.positive_weight + counts.negative_weight >= MIN_IMPRESSIONS
     elif counts.grouping == "people":
         # No person is in two groups, so a key has at least as many visitors as groups.
-        cells = counts.cells[counts.cells["positives"] + counts.cells["negatives"] > 0]
-        pairs = np.unique(cells["key"].astype(np.int64) * MAX_GROUPS + cells["group"])
+        tallies = counts.tallies[counts.tallies["positives"] + counts.tallies["negatives"] > 0]
+        pairs = np.unique(tallies["key"].astype(np.int64) * MAX_GROUPS + tallies["group"])
         is_common = np.bincount(pairs // MAX_GROUPS, minlength=len(counts.keys)) >= LEAST_VISITORS
     else:
         is_common = counts.positives + counts.negatives >= MIN_EXAMPLES

@@ -1,4 +1,4 @@
-"""Impression campaigns that are fitted together, as one table of cells with each term's levels."""
+"""Impression campaigns that are fitted together, as one table of tallies with each term's levels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ from bidscore.features.context import CLOCK
 from bidscore.features.fields import FIELDS
 from bidscore.features.terms import INVENTORY, Term, cross, features
 from bidscore_training.campaigns.context import HOURS, hours_of
-from bidscore_training.campaigns.counts import Counts, new_cells, scale_classes
+from bidscore_training.campaigns.counts import Counts, new_tallies, scale_classes
 from bidscore_training.campaigns.effects import Factor
 from bidscore_training.campaigns.head import TermWeights
 from bidscore_training.campaigns.key_features import Design, KeyFeatures
@@ -32,7 +32,7 @@ class Levels(NamedTuple):
     """One term's values, numbered from 1. Values that share a weight have one level, and each has its own feature."""
 
     term: Term
-    of_cell: Ints
+    of_tally: Ints
     size: int
     features: Ints
     level_of_feature: Ints | None = None  # None when each feature is a level
@@ -50,7 +50,7 @@ class Levels(NamedTuple):
 class Pairs:
     """The pairs of a campaign and a level that occur, numbered from 1 in campaign order."""
 
-    of_cell: Ints
+    of_tally: Ints
     level: Ints  # of each pair
     starts: Ints  # where each campaign's pairs start
 
@@ -67,12 +67,12 @@ class Pool:
         self.threads = threads
         self.members = members
         self.key_features = key_features
-        sizes = [len(each.cells) for each in members]
+        sizes = [len(each.tallies) for each in members]
         self.starts = np.append(0, np.cumsum(sizes))
         self.campaign = np.repeat(np.arange(len(members), dtype=np.int32), sizes)
-        self.cells = new_cells(len(self.campaign))
-        for name in self.cells.dtype.names or ():
-            self.cells[name] = np.concatenate([each.cells[name] for each in members])
+        self.tallies = new_tallies(len(self.campaign))
+        for name in self.tallies.dtype.names or ():
+            self.tallies[name] = np.concatenate([each.tallies[name] for each in members])
         scaled = [scale_classes(each, _MAX_NEGATIVES_PER_POSITIVE) for each in members]
         self.positive = np.concatenate([each.positive for each in scaled])
         self.negative = np.concatenate([each.negative for each in scaled])
@@ -81,7 +81,7 @@ class Pool:
         # A listing is one campaign's entry for one key. They run beside the members' keys, one member after another.
         self.member_numbers = [key_features.numbers(each.keys) for each in members]
         self.listing_starts = np.append(0, np.cumsum([len(each.keys) for each in members]))
-        self.listing = (self.listing_starts[self.campaign] + self.cells["key"]).astype(np.int32)
+        self.listing = (self.listing_starts[self.campaign] + self.tallies["key"]).astype(np.int32)
         self.listing_campaign = np.repeat(np.arange(len(members), dtype=np.int32), np.diff(self.listing_starts))
         self.numbers, listing_key = np.unique(np.concatenate(self.member_numbers), return_inverse=True)
         self.listing_key = listing_key.astype(np.int32)  # a position in `numbers`
@@ -100,14 +100,14 @@ class Pool:
         with ThreadPoolExecutor(self.threads) as threads:
             return list(threads.map(work, items))
 
-    def cells_of(self, index: int) -> slice:
+    def tallies_of(self, index: int) -> slice:
         return slice(self.starts[index], self.starts[index + 1])
 
     def listings_of(self, index: int) -> slice:
         return slice(self.listing_starts[index], self.listing_starts[index + 1])
 
-    def by_listing(self, of_cells: Floats) -> Floats:
-        return np.bincount(self.listing, of_cells, len(self.listing_key))
+    def by_listing(self, of_tallies: Floats) -> Floats:
+        return np.bincount(self.listing, of_tallies, len(self.listing_key))
 
     @cached_property
     def design(self) -> Design:
@@ -119,7 +119,7 @@ class Pool:
         """The terms of single fields and of the clock, where they vary."""
         levels = self.each(lambda field: self._of_field(field.name, banded=field.banded), self.fields)
         levels += [self._hours_of_day(name) for name in CLOCK]
-        return [each for each in levels if each.of_cell.min() < each.of_cell.max()]
+        return [each for each in levels if each.of_tally.min() < each.of_tally.max()]
 
     @cached_property
     def crossed_levels(self) -> list[Levels]:
@@ -129,25 +129,25 @@ class Pool:
         inventory = self.key_features.inventory[self.numbers]
         levels = []
         for each in (each for each in self.field_levels if each.term in crossed):
-            of_cell, pairs = _number((key * (each.size + 1) + each.of_cell) * (each.of_cell > 0))
+            of_tally, pairs = _number((key * (each.size + 1) + each.of_tally) * (each.of_tally > 0))
             keys, values = np.divmod(pairs, each.size + 1)
             pair_features = cross(inventory[keys], each.features[values - 1])
-            levels.append(Levels((INVENTORY, *each.term), of_cell, len(pairs), pair_features))
+            levels.append(Levels((INVENTORY, *each.term), of_tally, len(pairs), pair_features))
         return levels
 
     def pairs(self, levels: Levels) -> Pairs:
         if levels.term not in self._pairs:
             size = levels.size + 1
-            of_cell, codes = _number((self.campaign.astype(np.int64) * size + levels.of_cell) * (levels.of_cell > 0))
+            of_tally, codes = _number((self.campaign.astype(np.int64) * size + levels.of_tally) * (levels.of_tally > 0))
             campaign, level = np.divmod(codes, size)
-            self._pairs[levels.term] = Pairs(of_cell, level, campaign.searchsorted(np.arange(len(self.members) + 1)))
+            self._pairs[levels.term] = Pairs(of_tally, level, campaign.searchsorted(np.arange(len(self.members) + 1)))
         return self._pairs[levels.term]
 
     def factors(self, terms: Sequence[Levels]) -> list[Factor]:
         """For each term, a factor that the campaigns share and one that each has to itself."""
         factors = []
         for levels, pairs in zip(terms, self.each(self.pairs, terms), strict=True):
-            factors += self.shared_and_own(levels.of_cell, levels.size, pairs.of_cell, len(pairs.level))
+            factors += self.shared_and_own(levels.of_tally, levels.size, pairs.of_tally, len(pairs.level))
         return factors
 
     def inventory_factors(self, listing: Ints) -> list[Factor]:
@@ -165,29 +165,29 @@ class Pool:
         values = encoded.dictionary.to_pylist()
         ends = np.cumsum([len(each.values[name]) for each in self.members])
         renumbered = np.split(np.asarray(encoded.indices) + 1, ends[:-1])
-        of_cell = np.concatenate(
-            [np.append(0, codes)[each.cells[name]] for codes, each in zip(renumbered, self.members, strict=True)]
+        of_tally = np.concatenate(
+            [np.append(0, codes)[each.tallies[name]] for codes, each in zip(renumbered, self.members, strict=True)]
         ).astype(np.int32)
         if banded and values:
-            return self._in_bands(name, of_cell, np.array(values, float))
-        return Levels((name,), of_cell, len(values), features(name, values))
+            return self._in_bands(name, of_tally, np.array(values, float))
+        return Levels((name,), of_tally, len(values), features(name, values))
 
-    def _in_bands(self, name: str, of_cell: Ints, numbers: Floats) -> Levels:
+    def _in_bands(self, name: str, of_tally: Ints, numbers: Floats) -> Levels:
         """Bands hold about equal traffic. Every value that the field can have gets its band's weight."""
         order = numbers.argsort()
-        traffic = np.bincount(of_cell, self.positive + self.negative, len(numbers) + 1)[1:][order]
+        traffic = np.bincount(of_tally, self.positive + self.negative, len(numbers) + 1)[1:][order]
         tenth = np.floor((traffic.cumsum() - traffic / 2) / traffic.sum() * _BANDS)
         edges = numbers[order][1:][np.diff(tenth) > 0]
         possible = next(field.every_value for field in self.fields if field.name == name)
-        band_of_cell = np.append(0, edges.searchsorted(numbers, "right") + 1)[of_cell].astype(np.int32)
+        band_of_tally = np.append(0, edges.searchsorted(numbers, "right") + 1)[of_tally].astype(np.int32)
         band_of_possible = edges.searchsorted(np.array(possible, float), "right") + 1
-        return Levels((name,), band_of_cell, len(edges) + 1, features(name, possible), band_of_possible)
+        return Levels((name,), band_of_tally, len(edges) + 1, features(name, possible), band_of_possible)
 
     def _hours_of_day(self, name: str) -> Levels:
         """A few days of impressions cannot show a weekly pattern, so hours of the week share their hour of the day."""
         hour_of_day = np.arange(len(HOURS), dtype=np.int32) % 24 + 1
-        of_cell = np.append(0, hour_of_day)[np.concatenate([hours_of(each, name) for each in self.members])]
-        return Levels((name,), of_cell.astype(np.int32), 24, features(name, HOURS), hour_of_day)
+        of_tally = np.append(0, hour_of_day)[np.concatenate([hours_of(each, name) for each in self.members])]
+        return Levels((name,), of_tally.astype(np.int32), 24, features(name, HOURS), hour_of_day)
 
 
 def _number(codes: Array) -> tuple[Ints, Ints]:

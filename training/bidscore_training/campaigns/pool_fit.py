@@ -18,14 +18,14 @@ from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.campaigns.logistic import Line, fit_line, log_loss
 from bidscore_training.campaigns.pool import Pool
 from bidscore_training.campaigns.pool_model import Choices, PoolModel, PoolWeights, name_penalties
-from bidscore_training.campaigns.pool_names import Tallies
+from bidscore_training.campaigns.pool_names import Totals
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared, finish
 from bidscore_training.campaigns.validation import Figures, HeldOut, confirmed_slope, measure, shrinkage, verdict_of
 from bidscore_training.seeds.prior import Prior
 
 _QUARTERS = 4
 _LATER_SHARES = (0.1, 0.6)  # of each class, which the later days must hold to validate on
-_MAX_CELLS_FOR_ROUNDS = 300_000
+_MAX_TALLIES_FOR_ROUNDS = 300_000
 _MIN_CROSS_GAIN = 3.0  # in held-out log likelihood
 _GUESS_PRIOR = Line(shift=0.0, slope=0.9, slope_error=0.25)
 _GUESS_SHIFT_ERROR = 1.0
@@ -40,16 +40,16 @@ class PoolFit(NamedTuple):
 
 @dataclass(frozen=True)
 class _Round:
-    """The share of each cell's positives, and of its negatives, that one round of validation leaves out."""
+    """The share of each tally's positives, and of its negatives, that one round of validation leaves out."""
 
     positive: Floats
     negative: Floats
 
-    def training(self, pool: Pool) -> Tallies:
-        return Tallies(pool.positive * (1 - self.positive), pool.negative * (1 - self.negative))
+    def training(self, pool: Pool) -> Totals:
+        return Totals(pool.positive * (1 - self.positive), pool.negative * (1 - self.negative))
 
-    def held_out(self, pool: Pool) -> Tallies:
-        return Tallies(pool.positive * self.positive, pool.negative * self.negative)
+    def held_out(self, pool: Pool) -> Totals:
+        return Totals(pool.positive * self.positive, pool.negative * self.negative)
 
 
 def fit_pool(
@@ -57,7 +57,7 @@ def fit_pool(
 ) -> PoolFit:
     """The members have one goal, and their logs have the same fields. `priors` are by the member's position."""
     pool = Pool(members, key_features, threads, priors or {})
-    later = [_later_days(counts.cells) for counts in members]
+    later = [_later_days(counts.tallies) for counts in members]
     rounds = _rounds(pool, later)
     choices, first = _choose(pool, rounds[0])
     logits = [first.logits, *(PoolModel.fit(pool, *each.training(pool), choices).full.logits for each in rounds[1:])]
@@ -83,35 +83,35 @@ def fit_pool(
     return PoolFit(shared, pool.each(fit_of, range(len(members))))
 
 
-def _later_days(cells: Array) -> Flags | None:
-    """The cells of the last days, which hold about a quarter of the traffic; or None when the days do not allow it."""
-    if (cells["day"] == NO_DAY).any():
+def _later_days(tallies: Array) -> Flags | None:
+    """The tallies of the last days, which hold about a quarter of the traffic; or None when the days do not allow it."""
+    if (tallies["day"] == NO_DAY).any():
         return None
-    days, day = np.unique(cells["day"], return_inverse=True)
+    days, day = np.unique(tallies["day"], return_inverse=True)
     # The share of each class from each day on.
     positive, negative = (
-        np.bincount(day, cells[tally])[::-1].cumsum()[::-1] / cells[tally].sum()
+        np.bincount(day, tallies[tally])[::-1].cumsum()[::-1] / tallies[tally].sum()
         for tally in ("positives", "negative_weight")
     )
     least, most = _LATER_SHARES
     usable = (np.minimum(positive, negative) >= least) & (np.maximum(positive, negative) <= most)
     if not usable.any():
         return None
-    return cells["day"] >= days[usable][np.abs(negative[usable] - 1 / _QUARTERS).argmin()]
+    return tallies["day"] >= days[usable][np.abs(negative[usable] - 1 / _QUARTERS).argmin()]
 
 
 def _rounds(pool: Pool, later: Sequence[Flags | None]) -> list[_Round]:
     """Later days are left out once. Undated rows are dealt into quarters, and a small pool leaves out each in turn."""
     undated = any(each is None for each in later)
-    count = _QUARTERS if undated and len(pool.cells) <= _MAX_CELLS_FOR_ROUNDS else 1
-    rounds = [_Round(np.zeros(len(pool.cells)), np.zeros(len(pool.cells))) for _ in range(count)]
-    for index, later_cells in enumerate(later):
-        own = pool.cells_of(index)
-        if later_cells is not None:
-            rounds[0].positive[own] = rounds[0].negative[own] = later_cells
+    count = _QUARTERS if undated and len(pool.tallies) <= _MAX_TALLIES_FOR_ROUNDS else 1
+    rounds = [_Round(np.zeros(len(pool.tallies)), np.zeros(len(pool.tallies))) for _ in range(count)]
+    for index, later_tallies in enumerate(later):
+        own = pool.tallies_of(index)
+        if later_tallies is not None:
+            rounds[0].positive[own] = rounds[0].negative[own] = later_tallies
             continue
         random = np.random.default_rng(0)
-        positive, negative = (deal(pool.cells[tally][own], _QUARTERS, random) for tally in ("positives", "negatives"))
+        positive, negative = (deal(pool.tallies[tally][own], _QUARTERS, random) for tally in ("positives", "negatives"))
         for quarter, each in enumerate(rounds):
             each.positive[own] = positive[:, quarter]
             each.negative[own] = negative[:, quarter]
@@ -128,11 +128,11 @@ def _choose(pool: Pool, first: _Round) -> tuple[Choices, Effects]:
             model = crossed
     if not any(model.choices.names):
         return model.choices, model.full
-    listed = (Tallies(*map(pool.by_listing, each)) for each in (training, held_out))
+    listed = (Totals(*map(pool.by_listing, each)) for each in (training, held_out))
     return model.choices._replace(guess_slope=_guess_slope(model, *listed)), model.full
 
 
-def _guess_slope(model: PoolModel, training: Tallies, held_out: Tallies) -> float:
+def _guess_slope(model: PoolModel, training: Totals, held_out: Totals) -> float:
     """Calibrate on held-out impressions of keys that were in neither the visits nor any campaign's training rows."""
     pool = model.pool
     trained = np.bincount(pool.listing_key, training.positive + training.negative) > 0
@@ -145,16 +145,16 @@ def _guess_slope(model: PoolModel, training: Tallies, held_out: Tallies) -> floa
 
 def _held_out(pool: Pool, index: int, rounds: Sequence[_Round], logits: Sequence[Floats]) -> HeldOut:
     """One campaign's left-out examples from every round."""
-    own = pool.cells_of(index)
+    own = pool.tallies_of(index)
     pieces, scores = [], []
     for each, round_logits in zip(rounds, logits, strict=True):
         left_out = each.positive[own] + each.negative[own] > 0
-        cells = pool.cells[own][left_out]
+        tallies = pool.tallies[own][left_out]
         for tally in ("positives", "positive_weight"):
-            cells[tally] *= each.positive[own][left_out]
+            tallies[tally] *= each.positive[own][left_out]
         for tally in ("negatives", "negative_weight"):
-            cells[tally] *= each.negative[own][left_out]
-        pieces.append(cells)
+            tallies[tally] *= each.negative[own][left_out]
+        pieces.append(tallies)
         scores.append(round_logits[own][left_out] + pool.corrections[index])
     folds = np.repeat(np.arange(len(rounds)), [len(piece) for piece in pieces])
     sources = np.concatenate([np.flatnonzero(each.positive[own] + each.negative[own]) for each in rounds])

@@ -15,7 +15,7 @@ from bidscore.features.terms import PRESENT, features, switch
 from bidscore_training.campaigns.effects import Effects, Factor
 from bidscore_training.campaigns.head import ALWAYS, Guess, Head, Shared, TermWeights, Validation, Weights
 from bidscore_training.campaigns.pool import Levels, Pool
-from bidscore_training.campaigns.pool_names import NameFit, NamePenalties, PoolNames, Tallies
+from bidscore_training.campaigns.pool_names import NameFit, NamePenalties, PoolNames, Totals
 from bidscore_training.campaigns.predict import calibrating_shift
 
 _MAX_CENTRED_LEVELS = 300
@@ -39,7 +39,7 @@ class _Split(NamedTuple):
 
 @dataclass(frozen=True)
 class PoolModel:
-    """`alone` is fitted on listings and `full` on cells. `name_centres` are the campaigns' mean name logits."""
+    """`alone` is fitted on listings and `full` on tallies. `name_centres` are the campaigns' mean name logits."""
 
     pool: Pool
     names: NameFit
@@ -57,11 +57,11 @@ class PoolModel:
         choices: Choices,
         start: Effects | None = None,
     ) -> "PoolModel":
-        """Fit on these weights of each cell's classes. `start` is an earlier full fit with the same choices."""
-        tallies = Tallies(pool.by_listing(positive), pool.by_listing(negative))
-        without_names, pool_names = _before_names(pool, tallies)
+        """Fit on these weights of each tally's classes. `start` is an earlier full fit with the same choices."""
+        totals = Totals(pool.by_listing(positive), pool.by_listing(negative))
+        without_names, pool_names = _before_names(pool, totals)
         names = pool_names.fit(choices.names)
-        traffic = tallies.negative + 1e-9
+        traffic = totals.negative + 1e-9
         centres = np.bincount(pool.listing_campaign, names.logits * traffic) / np.bincount(
             pool.listing_campaign, traffic
         )
@@ -69,7 +69,7 @@ class PoolModel:
         guesses = centre + choices.guess_slope * (names.logits - centre)
         offset = np.where(pool.key_features.guessed[pool.numbers][pool.listing_key], guesses, names.logits)
         offset += pool.prior_own
-        alone = _fit_alone(pool, tallies, offset) if offset.any() else without_names
+        alone = _fit_alone(pool, totals, offset) if offset.any() else without_names
         empty = Effects(pool.campaign, positive, negative, offset[pool.listing])
         if start and pool.field_levels:
             return cls(pool, names, centres, choices, alone, empty.resuming(start))
@@ -83,15 +83,15 @@ class PoolModel:
 
 
 def name_penalties(pool: Pool) -> NamePenalties:
-    """Chosen on every cell, by leaving out whole keys, so that a log and its totals get the same."""
-    tallies = Tallies(pool.by_listing(pool.positive), pool.by_listing(pool.negative))
-    return _before_names(pool, tallies)[1].choose_penalties()
+    """Chosen on every tally, by leaving out whole keys, so that a log and its totals get the same."""
+    totals = Totals(pool.by_listing(pool.positive), pool.by_listing(pool.negative))
+    return _before_names(pool, totals)[1].choose_penalties()
 
 
-def _before_names(pool: Pool, tallies: Tallies) -> tuple[Effects, PoolNames]:
+def _before_names(pool: Pool, totals: Totals) -> tuple[Effects, PoolNames]:
     """The fit of the inventory alone with no names, whose variance the fit of names needs."""
-    without_names = _fit_alone(pool, tallies, np.zeros(len(pool.listing_key)))
-    return without_names, PoolNames(pool, tallies, sum(factor.variance for factor in without_names.factors))
+    without_names = _fit_alone(pool, totals, np.zeros(len(pool.listing_key)))
+    return without_names, PoolNames(pool, totals, sum(factor.variance for factor in without_names.factors))
 
 
 class PoolWeights:
@@ -119,7 +119,7 @@ class PoolWeights:
         ]
         by_key = self._by_key(self._alone.shared, self._inventory.shared)
         keys = [pool.key_features.keys[number] for number in pool.numbers.tolist()]
-        traffic = pool.by_listing(pool.cells["positive_weight"] + pool.cells["negative_weight"])
+        traffic = pool.by_listing(pool.tallies["positive_weight"] + pool.tallies["negative_weight"])
         impressions = np.bincount(pool.listing_key, traffic).astype(np.float32)
         return Shared(keys, impressions, Weights.of(self._model.names.shared, by_key, terms))
 
@@ -154,24 +154,24 @@ class PoolWeights:
     def _intercept(self, index: int, logits: Floats, effects: Effects, factor: float) -> float:
         """The intercept at which the campaign's mean probability is its base rate."""
         pool = self._model.pool
-        cells = pool.cells[pool.cells_of(index)]
+        tallies = pool.tallies[pool.tallies_of(index)]
         start = float(effects.intercepts[index] + pool.corrections[index])
-        shrunk = start + factor * (logits[pool.cells_of(index)] - effects.intercepts[index])
-        traffic = cells["positive_weight"] + cells["negative_weight"]
+        shrunk = start + factor * (logits[pool.tallies_of(index)] - effects.intercepts[index])
+        traffic = tallies["positive_weight"] + tallies["negative_weight"]
         return start + calibrating_shift(shrunk, traffic, pool.members[index].base_rate)
 
     def _centred(self, levels: Levels, split: _Split) -> _Split:
         """Where nearly every row has one of a few values, a request that lacks the field should get their mean."""
-        traffic = np.bincount(levels.of_cell, self._model.pool.negative, levels.size + 1)
+        traffic = np.bincount(levels.of_tally, self._model.pool.negative, levels.size + 1)
         if levels.size > _MAX_CENTRED_LEVELS or traffic[1:].sum() < _MIN_CENTRED_COVERAGE * traffic.sum():
             return split
         mean = np.log(np.average(np.exp(split.shared), weights=traffic[1:]))
         return split._replace(shared=split.shared - mean) if len(levels.term) == 1 else split
 
 
-def _fit_alone(pool: Pool, tallies: Tallies, offset: Floats) -> Effects:
+def _fit_alone(pool: Pool, totals: Totals, offset: Floats) -> Effects:
     listings: Ints = np.arange(len(pool.listing_key), dtype=np.int32)
-    return Effects(pool.listing_campaign, *tallies, offset).with_factors(pool.inventory_factors(listings))
+    return Effects(pool.listing_campaign, *totals, offset).with_factors(pool.inventory_factors(listings))
 
 
 def _splits(pool: Pool, factors: list[Factor]) -> list[_Split]:

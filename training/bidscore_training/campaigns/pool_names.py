@@ -20,7 +20,7 @@ _TRIAL_CAMPAIGNS = 8
 _KEY_FOLDS = 3
 
 
-class Tallies(NamedTuple):
+class Totals(NamedTuple):
     """The weight of each class, for each listing of a pool."""
 
     positive: Floats
@@ -46,11 +46,11 @@ class NameFit:
 class _Keys:
     """Some keys to fit on. Each has a weight of its own, with `variance`, that soaks up what is particular to it."""
 
-    def __init__(self, design: Design, tallies: Tallies, offset: Floats | float, variance: float) -> None:
+    def __init__(self, design: Design, totals: Totals, offset: Floats | float, variance: float) -> None:
         self._design = design
         self._problem = Problem(self._design.matrix, offset)
-        self._positive = tallies.positive[:, None]
-        self._negative = tallies.negative[:, None]
+        self._positive = totals.positive[:, None]
+        self._negative = totals.negative[:, None]
         self._variance = variance
 
     def weights(self, penalty: float) -> NameWeights:
@@ -75,7 +75,7 @@ class _Keys:
 class PoolNames:
     """`variance` is that of the inventory's own weights."""
 
-    def __init__(self, pool: Pool, training: Tallies, variance: float) -> None:
+    def __init__(self, pool: Pool, training: Totals, variance: float) -> None:
         self._pool = pool
         self._training = training
         self._variance = variance
@@ -118,7 +118,7 @@ class PoolNames:
         return NameFit(shared, list(own), logits + np.concatenate(own_logits))
 
     def _all_keys(self) -> _Keys:
-        """Every campaign's classes are scaled to one ratio, so their tallies can be added up."""
+        """Every campaign's classes are scaled to one ratio, so their totals can be added up."""
         pool = self._pool
         traffic = self._training.negative + 1e-9
         priors = np.bincount(pool.listing_key, (pool.prior_names + pool.prior_own) * traffic)
@@ -130,11 +130,11 @@ class PoolNames:
         own = self._pool.listings_of(index)
         return _Keys(design, self._of(index, self._training), offsets[own] + self._pool.prior_own[own], self._variance)
 
-    def _pooled(self, tallies: Tallies) -> Tallies:
-        return Tallies(*(np.bincount(self._pool.listing_key, each) for each in tallies))
+    def _pooled(self, totals: Totals) -> Totals:
+        return Totals(*(np.bincount(self._pool.listing_key, each) for each in totals))
 
-    def _of(self, index: int, tallies: Tallies) -> Tallies:
-        return Tallies(*(each[self._pool.listings_of(index)] for each in tallies))
+    def _of(self, index: int, totals: Totals) -> Totals:
+        return Totals(*(each[self._pool.listings_of(index)] for each in totals))
 
 
 def _best_penalty(trials: Sequence[_Keys]) -> float | None:

@@ -71,40 +71,40 @@ class PlacedHead:
         return self.head.intercept + self.name_logits(numbers) + self.key_weights(numbers)[ALWAYS]
 
     def context_logits(self, counts: Counts, numbers: Ints) -> Floats:
-        """What its context adds for each cell. `numbers` are those of the counts' keys."""
+        """What its context adds for each tally. `numbers` are those of the counts' keys."""
         columns = _Columns(counts, self.key_features.inventory[numbers])
         logits = columns.sum_of(self.head.weights)
         if self.shared:
             logits += self.head.shared_factor * columns.sum_of(self.shared.shared.weights)
         for name, weights in self.key_weights(numbers).items():
             if name != ALWAYS:
-                logits += weights[counts.cells["key"]] * (columns.of_field(name) != 0)
+                logits += weights[counts.tallies["key"]] * (columns.of_field(name) != 0)
         return logits
 
     def logits(self, counts: Counts) -> Floats:
-        """The logit of each cell."""
+        """The logit of each tally."""
         numbers = self.key_features.numbers(counts.keys)
-        return self.key_logits(numbers)[counts.cells["key"]] + self.context_logits(counts, numbers)
+        return self.key_logits(numbers)[counts.tallies["key"]] + self.context_logits(counts, numbers)
 
 
 class _Columns:
-    """The features of a table's cells."""
+    """The features of a table's tallies."""
 
     def __init__(self, counts: Counts, inventory: Ints) -> None:
         self._counts = counts
-        self._columns = {INVENTORY: inventory[counts.cells["key"]]}
+        self._columns = {INVENTORY: inventory[counts.tallies["key"]]}
 
     def of_field(self, name: str) -> Ints:
         if name not in self._columns:
-            cells, values = self._counts.cells, self._counts.values
+            tallies, values = self._counts.tallies, self._counts.values
             if name in values:
-                codes, of_cell = np.unique(cells[name], return_inverse=True)
+                codes, of_tally = np.unique(tallies[name], return_inverse=True)
                 used = [values[name][code - 1] if code else "" for code in codes.tolist()]
-                self._columns[name] = (features(name, used) * (codes > 0))[of_cell]
+                self._columns[name] = (features(name, used) * (codes > 0))[of_tally]
             else:
-                present = np.zeros(len(cells), bool)
+                present = np.zeros(len(tallies), bool)
                 for source in values.keys() & sources(name):
-                    present |= cells[source] > 0
+                    present |= tallies[source] > 0
                 self._columns[name] = features(name, [PRESENT]) * present
         return self._columns[name]
 
@@ -112,7 +112,7 @@ class _Columns:
         return self.of_field(term[0]) if len(term) == 1 else cross(self.of_field(term[0]), self.of_field(term[1]))
 
     def sum_of(self, weights: Weights) -> Floats:
-        total = np.zeros(len(self._counts.cells))
+        total = np.zeros(len(self._counts.tallies))
         for term in weights.terms:
             place = positions(weights.features, self.of_term(term))
             total += weights.feature_weights[place] * (place >= 0)
@@ -123,8 +123,8 @@ def finish(placed: PlacedHead, counts: Counts) -> Head:
     """Make a fitted head fit to serve: cap its guesses, make its lifts average 1, and table its percentiles."""
     if placed.key_features.source.encoder.names and not placed.head.is_flat:
         placed = replace(placed, head=_with_capped_guesses(placed, counts))
-    traffic = counts.cells["positive_weight"] + counts.cells["negative_weight"]
-    alone = placed.key_logits(placed.numbers)[counts.cells["key"]]
+    traffic = counts.tallies["positive_weight"] + counts.tallies["negative_weight"]
+    alone = placed.key_logits(placed.numbers)[counts.tallies["key"]]
     shift = calibrating_shift(alone, traffic, counts.base_rate)
     with_context = alone + placed.context_logits(counts, placed.numbers)
     lifts = [np.maximum(expit(each + shift) / counts.base_rate, LOWEST_LIFT) for each in (alone, with_context)]

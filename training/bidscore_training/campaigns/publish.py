@@ -20,7 +20,7 @@ from bidscore_training.campaigns.fitting import Fitted
 from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.graphs import require_match
 
-_CHECKED_CELLS = 4000  # over all campaigns
+_CHECKED_TALLIES = 4000  # over all campaigns
 _CHECKED_PER_CAMPAIGN = (4, 500)
 
 
@@ -39,14 +39,14 @@ def export_bids(store: Store, fitted: Mapping[str, Fitted], key_features: KeyFea
 
 def _require_same_scores(model: Model, campaigns: Sequence[Fitted], archive: Archive) -> None:
     random = np.random.default_rng(0)
-    size = int(np.clip(_CHECKED_CELLS // len(campaigns), *_CHECKED_PER_CAMPAIGN))
+    size = int(np.clip(_CHECKED_TALLIES // len(campaigns), *_CHECKED_PER_CAMPAIGN))
     for column, (campaign, placed) in enumerate(campaigns):
         counts = archive.counts(campaign.examples, campaign.summary.name)
-        cells = counts.cells[random.permutation(len(counts.cells))[:size]]
-        keys = [counts.keys[key] for key in cells["key"].tolist()]
-        cells["key"] = np.arange(len(cells))
-        trained = expit(placed.logits(replace(counts, keys=keys, cells=cells)))
-        exported = model.bids.probabilities(keys, counts.contexts(cells))[:, column]
+        tallies = counts.tallies[random.permutation(len(counts.tallies))[:size]]
+        keys = [counts.keys[key] for key in tallies["key"].tolist()]
+        tallies["key"] = np.arange(len(tallies))
+        trained = expit(placed.logits(replace(counts, keys=keys, tallies=tallies)))
+        exported = model.bids.probabilities(keys, counts.contexts(tallies))[:, column]
         # With --no-names, a key that neither the visits nor any own weight knows is served at the base rate.
         known = [True] * len(keys)
         if not (counts.goal or model.bids.encoder.names):

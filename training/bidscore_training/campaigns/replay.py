@@ -13,8 +13,8 @@ import numpy as np
 from bidscore.arrays import Floats
 from bidscore.scoring.bids import BidModel
 from bidscore.scoring.prices import IMPRESSIONS_PER_CPM
-from bidscore_training.campaigns.counts import Counts, Goal, by_campaign, cell_columns_sql, to_cells
-from bidscore_training.campaigns.evaluate import score_cells
+from bidscore_training.campaigns.counts import Counts, Goal, by_campaign, tally_columns_sql, to_tallies
+from bidscore_training.campaigns.evaluate import score_tallies
 from bidscore_training.campaigns.impressions import OUTCOME_COLUMNS, logged_fields
 from bidscore_training.logs.workspace import Workspace
 
@@ -62,10 +62,10 @@ def outcomes_won(rows: PricedRows, bids: Floats, budgets: Floats) -> Floats:
 
 
 def _priced_rows(space: Workspace, model: BidModel, goal: Goal) -> Iterator[PricedRows]:
-    columns = ", ".join(cell_columns_sql(logged_fields(space)))
+    columns = ", ".join(tally_columns_sql(logged_fields(space)))
     batches: Any = space.engine.batches(_ROWS.format(columns=columns, outcome=OUTCOME_COLUMNS[goal]))
     for campaign, table in by_campaign(batches):
         if campaign in model.columns:
-            keys, cells, values = to_cells(table)
-            probability = score_cells(model, Counts(campaign, keys, cells, np.zeros(0), values))
+            keys, tallies, values = to_tallies(table)
+            probability = score_tallies(model, Counts(campaign, keys, tallies, np.zeros(0), values))
             yield PricedRows(probability, *(np.asarray(table[name]) for name in ("price", "cost", "outcomes")))

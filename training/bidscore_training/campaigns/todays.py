@@ -78,7 +78,7 @@ def _archive_examples(archive: Archive, examples: Iterable[Counts], head: HeadKi
         for counts in examples:
             if reason := skip_reason(counts):
                 todays.too_few[counts.campaign] = reason
-                if counts.campaign not in with_seeds or not len(counts.cells):
+                if counts.campaign not in with_seeds or not len(counts.tallies):
                     continue
                 counts = without_people(counts)
             todays.jobs[counts.campaign] = Job.of(counts, None, head)

@@ -39,25 +39,27 @@ class HeldOut:
     """Examples, each scored by a model that was not fitted on it.
 
     Attributes:
-        cells: Their day, group and tallies, as in Counts.
+        tallies: Their day, group and totals, as in Counts.
         logits: True logits, after any correction for sampling.
         folds: Which model scored each. Scores are compared only within a fold.
         grouped: Whether examples of one group depend on each other.
-        sources: Where each came from among the campaign's cells.
+        sources: Where each came from among the campaign's tallies.
     """
 
-    cells: Array
+    tallies: Array
     logits: Floats
     folds: Ints
     grouped: bool
     sources: Ints
 
     def where(self, chosen: Flags | Ints) -> "HeldOut":
-        return HeldOut(self.cells[chosen], self.logits[chosen], self.folds[chosen], self.grouped, self.sources[chosen])
+        return HeldOut(
+            self.tallies[chosen], self.logits[chosen], self.folds[chosen], self.grouped, self.sources[chosen]
+        )
 
     def with_both_classes(self) -> "HeldOut":
         """Without the folds that lack a class, and so cannot be ranked."""
-        positive, negative = (np.bincount(self.folds, self.cells[each]) for each in ("positives", "negatives"))
+        positive, negative = (np.bincount(self.folds, self.tallies[each]) for each in ("positives", "negatives"))
         return self.where(((positive > 0) & (negative > 0))[self.folds])
 
 
@@ -104,12 +106,12 @@ def skip_reason(counts: Counts) -> str | None:
 def measure(held_out: HeldOut, independence: float = 1.0) -> Figures:
     """The figures of held-out scores. `independence` is the independent positives over the positive examples."""
     held_out = held_out.with_both_classes()
-    cells = held_out.cells
-    if not len(cells):
+    tallies = held_out.tallies
+    if not len(tallies):
         return NO_FIGURES
-    positive, negative = cells["positive_weight"], cells["negative_weight"]
+    positive, negative = tallies["positive_weight"], tallies["negative_weight"]
     probabilities = expit(held_out.logits)
-    negatives_below, positives_above, lifts = np.empty((3, len(cells)))
+    negatives_below, positives_above, lifts = np.empty((3, len(tallies)))
     found = np.zeros(len(SHARES))
     folds = np.unique(held_out.folds)
     for fold in folds:
@@ -125,7 +127,7 @@ def measure(held_out: HeldOut, independence: float = 1.0) -> Figures:
     inflation = 2 if len(folds) > 1 else 1
     auc = _estimate(held_out, negatives_below, positives_above, inflation)
     curve = found / positive.sum() / SHARES
-    positives = cells["positives"].sum() * independence
+    positives = tallies["positives"].sum() * independence
     return Figures(
         auc=Estimate(auc.value, max(auc.low, 0.0), min(auc.high, 1.0)),
         lift=_lift(float(curve[np.isclose(SHARES, _TOP)][0]), positives / inflation),
@@ -141,11 +143,11 @@ def confirmed_slope(held_out: HeldOut, correction: float, independence: float = 
 
     `correction` is that of the classes' scaling in the fit, which is used again here.
     """
-    cells = held_out.cells
-    positive, negative = cells["positive_weight"], cells["negative_weight"] * math.exp(correction)
+    tallies = held_out.tallies
+    positive, negative = tallies["positive_weight"], tallies["negative_weight"] * math.exp(correction)
     if not (positive.any() and negative.any()):
         return Line(0, 0, 10)
-    scale = cells["positives"].sum() * independence / positive.sum()
+    scale = tallies["positives"].sum() * independence / positive.sum()
     means = np.bincount(held_out.folds, negative * held_out.logits) / np.bincount(held_out.folds, negative).clip(1e-12)
     base = math.log(positive.sum() / negative.sum())
     spread = held_out.logits - means[held_out.folds]
@@ -177,19 +179,19 @@ def verdict_text(verdict: Verdict, figures: Figures, method: str) -> str:
 
 def _estimate(held_out: HeldOut, of_positives: Floats, of_negatives: Floats, inflation: int) -> Estimate:
     """The mean of a figure over the positives. `of_negatives` is how each negative moves that mean."""
-    cells = held_out.cells
-    value = float(np.average(of_positives, weights=cells["positive_weight"]))
+    tallies = held_out.tallies
+    value = float(np.average(of_positives, weights=tallies["positive_weight"]))
     influences = [
         weight / weight.sum() * (figure - np.average(figure, weights=weight))
-        for figure, weight in ((of_positives, cells["positive_weight"]), (of_negatives, cells["negative_weight"]))
+        for figure, weight in ((of_positives, tallies["positive_weight"]), (of_negatives, tallies["negative_weight"]))
     ]
     if held_out.grouped:
-        units = np.count_nonzero(np.bincount(cells["group"], cells["positives"]))
-        variance = (np.bincount(cells["group"], influences[0] + influences[1]) ** 2).sum()
+        units = np.count_nonzero(np.bincount(tallies["group"], tallies["positives"]))
+        variance = (np.bincount(tallies["group"], influences[0] + influences[1]) ** 2).sum()
     else:
-        units = round(cells["positives"].sum())
+        units = round(tallies["positives"].sum())
         variance = sum(
-            (influence**2 / np.maximum(cells[count], 1)).sum()
+            (influence**2 / np.maximum(tallies[count], 1)).sum()
             for influence, count in zip(influences, ("positives", "negatives"), strict=True)
         )
     if units < 2:

@@ -19,7 +19,7 @@ from bidscore.store.manifest import Campaign
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.evaluate import score_cells, was_trained_on
+from bidscore_training.campaigns.evaluate import score_tallies, was_trained_on
 from bidscore_training.campaigns.export import vector_weights
 from bidscore_training.campaigns.fitting import Fitter
 from bidscore_training.campaigns.head import ALWAYS, HeadKind
@@ -136,12 +136,12 @@ def _seeded_evidence(model: Model, test: Counts | None) -> dict[str, Any]:
 
 
 def _measure_served(model: Model, test: Counts) -> Figures:
-    return _measure_on(test, logit(score_cells(model.bids, test).clip(1e-12, 1 - 1e-7)))
+    return _measure_on(test, logit(score_tallies(model.bids, test).clip(1e-12, 1 - 1e-7)))
 
 
 def _measure_on(test: Counts, logits: Floats) -> Figures:
-    every = np.arange(len(test.cells))
-    held_out = HeldOut(test.cells, logits, np.zeros_like(every), test.grouping != "rows", every)
+    every = np.arange(len(test.tallies))
+    held_out = HeldOut(test.tallies, logits, np.zeros_like(every), test.grouping != "rows", every)
     return measure(held_out, test.independent_positives / test.positives.sum())
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import logit, logsumexp
 
 from bidscore.arrays import Floats
-from bidscore_training.campaigns.counts import TALLIES, Counts, new_cells, scale_classes
+from bidscore_training.campaigns.counts import TOTALS, Counts, new_tallies, scale_classes
 from bidscore_training.campaigns.head import ALWAYS, Guess, Head, Validation, Weights
 from bidscore_training.campaigns.key_features import NameWeights
 from bidscore_training.campaigns.logistic import SEARCH_TOLERANCE, Line, Penalties, Problem
@@ -84,12 +84,12 @@ def without_people(counts: Counts) -> Counts:
     """Too few outcomes to validate on, in a form that sets no person apart: totals by key, or else one total."""
     by_key = counts.independent_positives >= MIN_CONVERTERS
     keys = counts.keys if by_key else [""]
-    cells = new_cells(len(keys))
-    cells["key"] = np.arange(len(keys))
-    for tally in TALLIES:
-        cells[tally] = np.bincount(counts.cells["key"] * by_key, counts.cells[tally], len(keys))
+    tallies = new_tallies(len(keys))
+    tallies["key"] = np.arange(len(keys))
+    for tally in TOTALS:
+        tallies[tally] = np.bincount(counts.tallies["key"] * by_key, counts.tallies[tally], len(keys))
     converters = counts.converters if by_key else np.array([counts.independent_positives])
-    return replace(counts, keys=keys, cells=cells, converters=converters, values={}, grouping="rows")
+    return replace(counts, keys=keys, tallies=tallies, converters=converters, values={}, grouping="rows")
 
 
 def _tempering_factor(logits: Floats, shares: Floats) -> float:
@@ -126,8 +126,8 @@ def _taught(prior: Prior, strength: Line, outcomes: Counts) -> tuple[NameWeights
     # One visitor's many domains are worth more than one example, and less than as many visitors.
     evidence = (outcomes.independent_positives / outcomes.converters.sum()) ** 0.5
 
-    def by_key(of_cells: Floats) -> Floats:
-        return np.bincount(outcomes.cells["key"], of_cells * evidence, len(numbers))[:, None]
+    def by_key(of_tallies: Floats) -> Floats:
+        return np.bincount(outcomes.tallies["key"], of_tallies * evidence, len(numbers))[:, None]
 
     classes = by_key(scaled.positive), by_key(scaled.negative)
     design = prior.key_features.design(numbers)
@@ -140,8 +140,8 @@ def _taught(prior: Prior, strength: Line, outcomes: Counts) -> tuple[NameWeights
 def _table(campaign: str, traffic: Traffic, seeds_keys: list[str], rate: float) -> Counts:
     keys = list(dict.fromkeys([*traffic.keys, *seeds_keys]))
     shares = np.append(traffic.shares, np.zeros(len(keys) - len(traffic.keys))).clip(_TINY_SHARE)
-    cells = new_cells(len(keys))
-    cells["key"] = np.arange(len(keys))
-    cells["positive_weight"] = shares * rate
-    cells["negative_weight"] = shares * (1 - rate)
-    return Counts(campaign, keys, cells, np.zeros(len(keys)), is_traffic=True)
+    tallies = new_tallies(len(keys))
+    tallies["key"] = np.arange(len(keys))
+    tallies["positive_weight"] = shares * rate
+    tallies["negative_weight"] = shares * (1 - rate)
+    return Counts(campaign, keys, tallies, np.zeros(len(keys)), is_traffic=True)
