@@ -6,13 +6,13 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Struct
 
+from bidscore.artf.metrics import ArtfResult, results_counter
 from bidscore.artf.schema import API_VERSION, Intent, Lifecycle, Operation, RTBResponse
 from bidscore.errors import NotReadyError, OverBudgetError, TooLargeError
 from bidscore.features.protobuf import to_request
 from bidscore.features.request import BidRequest
 from bidscore.scoring.model import Model
 from bidscore.serving.logs import log
-from bidscore.serving.metrics import ArtfResult
 from bidscore.serving.service import Service
 
 _VENDOR = "bidscore"
@@ -62,9 +62,10 @@ class Mutator:
         self._service = service
         self._settings = service.settings
         self._queries = _Queries("", b"", b"")
+        self._results = results_counter(service.metrics.numbers)
 
     def answer(self, call: Any, arrived: float) -> bytes:
-        """The encoded RTBResponse to an RTBRequest that came at this time."""
+        """Give the encoded RTBResponse to an RTBRequest, which came at the time `arrived`."""
         response = RTBResponse()
         response.id = call.id
         metadata = response.metadata
@@ -83,7 +84,7 @@ class Mutator:
             log.exception("request failed")
             response.ClearField("mutations")
             result = "failed"
-        self._service.metrics.count_artf(result)
+        self._results.increment(result)
         return response.SerializeToString()
 
     def _add_mutations(self, call: Any, response: Any, arrived: float) -> ArtfResult:
@@ -110,7 +111,7 @@ class Mutator:
             return "no_tiers"
         request.tmax = call.tmax or request.tmax
         answer = _decode_answer(self._service.score(request, query, arrived).json)
-        if answer.model != model.version:  # a swap came between
+        if answer.model != model.version:  # A new version was loaded in between.
             response.metadata.model_version = answer.model
 
         segments: list[str] = []

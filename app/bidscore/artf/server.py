@@ -8,17 +8,17 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from bidscore.artf.metrics import ANSWERED, UNAUTHENTICATED, UNDECODABLE, duration_histogram
 from bidscore.artf.mutations import Mutator
 from bidscore.artf.schema import METHOD, SERVICE, RTBRequest
 from bidscore.artf.unary import Metadata, Reply, UnaryMethod, refusal
 from bidscore.errors import BidscoreError, UnauthorizedError
 from bidscore.features.protobuf import POOL
-from bidscore.serving.metrics import CALL_UNAUTHENTICATED, CALL_UNDECODABLE, MUTATIONS_GIVEN
 from bidscore.serving.service import Service
 
 MAX_MESSAGE_BYTES = 1024 * 1024
 _MAX_CALLS_PER_CONNECTION = 100
-_THREADS = 16  # for health and reflection; each open reflection stream keeps one
+_THREADS = 16  # These serve health and reflection. Each open reflection stream keeps one.
 
 for _module in (health_pb2, reflection_pb2):
     POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
@@ -30,6 +30,7 @@ class ArtfServer:
     def __init__(self, service: Service, address: str) -> None:
         self._service = service
         self._mutator = Mutator(service)
+        self._durations = duration_histogram(service.metrics.numbers)
         self._health = health.HealthServicer()
         self._is_ready: bool | None = None
         server = grpc.server(ThreadPoolExecutor(_THREADS), options=_options(service))
@@ -62,14 +63,14 @@ class ArtfServer:
             if service.keys:
                 service.authorize(dict(metadata).get("authorization", "").encode())
             reply = Reply(self._mutator.answer(RTBRequest.FromString(message), arrived))
-            outcome = MUTATIONS_GIVEN
+            outcome = ANSWERED
         except UnauthorizedError as fault:
             reply = refusal(grpc.StatusCode.UNAUTHENTICATED, str(fault))
-            outcome = CALL_UNAUTHENTICATED
+            outcome = UNAUTHENTICATED
         except DecodeError:
             reply = refusal(grpc.StatusCode.INVALID_ARGUMENT, "the message is not an RTBRequest in protobuf")
-            outcome = CALL_UNDECODABLE
-        service.metrics.count_rpc(outcome, monotonic() - arrived)
+            outcome = UNDECODABLE
+        self._durations.observe(outcome, monotonic() - arrived)
         return reply
 
 

@@ -11,6 +11,7 @@ from bidscore.features.session import SessionRequest
 from bidscore.scoring.engines import Answer
 from bidscore.scoring.model import Model
 from bidscore.serving.budgets import LoopTurns, SwapPauses
+from bidscore.serving.drift import BIDS_PER_SAMPLE, Drift
 from bidscore.serving.jobs import JobQueue
 from bidscore.serving.keys import KeyFile, KeySource
 from bidscore.serving.logs import log
@@ -33,7 +34,7 @@ class Service:
         self.key_source = key_source or (KeyFile(settings.api_keys) if settings.api_keys else None)
         self.keys = self.key_source.latest() if self.key_source else None
         self.model: Model | None = None
-        self.models_in_use: list[Model] = []  # one entry for each job that is running
+        self.models_in_use: list[Model] = []  # Each job that is running has an entry.
         self.draining = False
         self.turns = LoopTurns()
         self.pauses = SwapPauses()
@@ -41,19 +42,26 @@ class Service:
         self.batches = JobQueue("batch", settings.batch_budget_ms, MAX_BATCHES, self.scheduler, self.pauses)
         self.sessions = JobQueue("session", settings.session_budget_ms, MAX_SESSIONS, self.scheduler, self.pauses)
         self._bid_budget = settings.bid_budget_ms / 1000
+        self._drift = Drift(metrics.numbers, lambda: self.model)
+        self._bids_until_sample = 1
 
     def authorize(self, credentials: bytes) -> None:
+        """Raise unless the server has no keys, or the credentials hold one of them."""
         if self.keys and not self.keys.allow(credentials):
             raise UnauthorizedError("authorization: must be Bearer and a valid key")
 
     def current_model(self) -> Model:
+        """Give the version that is serving, or raise if none is loaded yet."""
         if self.model is None:
             raise NotReadyError("no model is loaded yet: publish one with `bidscore train`")
         return self.model
 
     @contextmanager
     def using_model(self) -> Iterator[Model]:
-        """Keep one version for the whole of a job, so that the job mixes no two and is not the one to free it."""
+        """Give one version for the whole of a job, even if another is loaded meanwhile.
+
+        It is listed as in use, so that the reloading thread waits and frees it later. Freeing it here would stall bids.
+        """
         model = self.current_model()
         self.models_in_use.append(model)
         try:
@@ -80,17 +88,24 @@ class Service:
         arrived = read_at
         if arrival and now - self.turns.previous_at > budget:
             arrived = min(read_at, arrival())
-        if now - arrived > budget and now - arrived > budget + self.pauses.allowance(arrived):
+        waited = now - arrived
+        # The first test is the cheap one, and nearly always settles it.
+        if waited > budget and waited > budget + self.pauses.allowance(arrived):
             raise OverBudgetError("the bid could not start within the smaller of tmax and the bid budget")
         if query and b"explain=" in query and model.graphs and not model.graphs.is_loaded:
+            # The first explanation loads the ONNX graphs. Bids that wait for that are excused, as in a swap.
             with self.pauses.swapping():
                 _ = model.bids
         answer = model.scorer.answer_query_string(request, query)
         self.metrics.count_bid(answer.basis, monotonic() - arrived)
+        self._bids_until_sample -= 1
+        if self._bids_until_sample <= 0:
+            self._bids_until_sample = BIDS_PER_SAMPLE
+            self._drift.sample(model, request, query)
         return answer
 
     def predict(self, site: str, request: SessionRequest) -> Sliced[Prediction]:
-        """The work of one session, to be run by the queue of sessions."""
+        """Give the work of predicting one session, for the queue of sessions to run."""
         with self.using_model() as model:
             return (yield from model.site(site).predict(request, model.version))
 

@@ -1,0 +1,59 @@
+# Prometheus alert rules. docs/monitoring.md says what to do about each.
+groups:
+  - name: bidscore
+    rules:
+      # A campaign's percentiles have a mean of 50 on traffic like that of its training.
+      - alert: BidscoreScoresDrifted
+        expr: |
+          abs(
+            sum by (job, campaign) (increase(bidscore_served_percentile_sum[24h]))
+            / sum by (job, campaign) (increase(bidscore_served_percentile_count[24h]))
+            - 50
+          ) > 10
+          and sum by (job, campaign) (increase(bidscore_served_percentile_count[24h])) >= 200
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: 'The mean percentile of {{ $labels.campaign }} is {{ $value | printf "%.0f" }} away from 50.'
+
+      - alert: BidscoreUnknownInventory
+        expr: |
+          sum by (job) (rate(bidscore_inventory_total{basis=~"name|none"}[1h]))
+          / sum by (job) (rate(bidscore_inventory_total[1h])) > 0.3
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of bids are on inventory that the model does not know."
+
+      - alert: BidscoreModelOld
+        expr: max by (job) (bidscore_model_age_seconds) > 2 * 24 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A server's model is {{ $value | humanizeDuration }} old."
+
+      - alert: BidscoreModelRefused
+        expr: sum by (job) (increase(bidscore_reloads_total{result="refused"}[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A published version cannot be loaded, so an older one still serves.
+
+      - alert: BidscoreRefusingRequests
+        expr: |
+          sum by (job) (rate(bidscore_refusals_total{reason=~"over_budget|queue_full|not_ready"}[5m]))
+          / sum by (job) (rate(bidscore_requests_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests are refused because the server is late or not ready."
+
+      # A late ARTF call gets an empty answer, so the exchange sees no error.
+      - alert: BidscoreMissingArtfCalls
+        expr: |
+          sum by (job) (rate(bidscore_artf_total{result=~"late|not_ready|failed"}[5m]))
+          / sum by (job) (rate(bidscore_artf_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of ARTF calls get no deals because the server is late or failing."
