@@ -1,16 +1,23 @@
-# docker build -t bidscore .                  CPU
-# docker build -t bidscore-gpu --target gpu . CUDA
-# docker build -t bidscore-artf --target artf . For an exchange that hosts ARTF containers
-# No image holds torch or a model: mount a store at /models.
+# docker build -t bidscore .                            The server, with `models sync` for object storage
+# docker build -t bidscore-trainer --target trainer .   The trainer
+# docker build -t bidscore-artf --target artf .         The server, for an exchange that hosts ARTF containers
+# docker build -t bidscore-gpu --target gpu .           The server, with CUDA
+# Only the trainer holds torch. No image holds a model: mount a store at /models.
 
 # This stage has a C compiler, for the compiled scorer.
 FROM python:3.11-bookworm AS build
 WORKDIR /source
-COPY pyproject.toml setup.py README.md LICENSE ./
+COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
 COPY app app
 COPY training training
 RUN python -m venv /opt/bidscore && /opt/bidscore/bin/pip install --no-cache-dir . \
     && /opt/bidscore/bin/python -c "import bidscore.scoring.compiled._scorer"
+
+FROM build AS build-cpu
+RUN /opt/bidscore/bin/pip install --no-cache-dir '.[storage]'
+
+FROM build AS build-trainer
+RUN /opt/bidscore/bin/pip install --no-cache-dir -c constraints.txt '.[train]'
 
 FROM build AS build-gpu
 # The extras bring the CUDA and cuDNN libraries that this build of ONNX Runtime needs.
@@ -26,6 +33,12 @@ USER 10001:10001
 EXPOSE 8000
 ENTRYPOINT ["bidscore"]
 CMD ["serve"]
+
+FROM runtime AS trainer
+COPY --from=build-trainer /opt/bidscore /opt/bidscore
+# The user has no home, and the root file system may be read-only.
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba
+CMD ["--help"]
 
 FROM runtime AS gpu
 COPY --from=build-gpu /opt/bidscore /opt/bidscore
@@ -56,4 +69,4 @@ LABEL agent-manifest='{ \
   "resources": {"cpu": "1000m", "memory": "2Gi", "targetQps": 1000}}'
 
 FROM runtime AS cpu
-COPY --from=build /opt/bidscore /opt/bidscore
+COPY --from=build-cpu /opt/bidscore /opt/bidscore

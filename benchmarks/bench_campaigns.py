@@ -13,8 +13,8 @@ from benchmarks.campaign_models import features_of, head_scores, places, quality
 from benchmarks.harness import machine, run_command
 from benchmarks.market import Market
 from bidscore.arrays import Floats
-from bidscore.cli.options import cores
 from bidscore.store.versions import Store
+from bidscore.train import usable_cores
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.examples import read_examples
 from bidscore_training.campaigns.key_features import KeyFeatures
@@ -49,7 +49,7 @@ def compare(train: Sequence[Counts], test: Sequence[Counts], paper: KeyFeatures,
         )
         return [[quality(each[s], b.positives[s], b.negatives[s]) for s in subsets] for each in scores]
 
-    with threadpool_limits(1), ThreadPoolExecutor(cores(None)) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(usable_cores()) as pool:
         return np.array(list(pool.map(one, train, test)))
 
 

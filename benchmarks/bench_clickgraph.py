@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.harness import machine
 from benchmarks.session_baselines import Baselines
 from bidscore.arrays import Floats
-from bidscore.cli.options import cores
 from bidscore.scoring.model import Model
 from bidscore.scoring.sessions import SiteModel
 from bidscore.store.versions import Store
+from bidscore.train import usable_cores
 from bidscore_training import metrics
 from bidscore_training.clickgraph.build import VALIDATION_SHARE, build_site
 from bidscore_training.clickgraph.evaluate import measure, predict
@@ -84,7 +84,7 @@ def main() -> None:
     print(f"Markov chain: hit@1 {baselines.markov_hit_at_1():.3f}")
     print(f"The same page again: hit@1 {baselines.staying_hit_at_1():.3f}")
     print(f"Page median: log-dwell MAE {baselines.median_dwell_error():.3f}")
-    threads = cores(None)
+    threads = usable_cores()
     networks = {PLAIN: Options("paper", (1, 0, 0), threads=threads), PAPER: Options("paper", threads=threads)}
     with tempfile.TemporaryDirectory() as folder:
         for name, options in (({} if given.brief else networks) | {OURS: Options(threads=threads)}).items():

@@ -1,4 +1,13 @@
-# Replicas hold no state. They follow the claim bidscore-models, which `bidscore models sync` writes to.
+# A daily job trains and copies the version to object storage. Each server pod follows that copy, and shares no volume.
+# The secret bidscore-storage, if there is one, holds the object store's variables, such as AWS_ACCESS_KEY_ID.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: bidscore
+data:
+  IMPRESSIONS: s3://your-bucket/impressions/
+  REPLICA: s3://your-bucket/models
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,6 +29,25 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # With this restart policy it runs beside the server, which needs Kubernetes 1.29 or later.
+        - name: sync
+          restartPolicy: Always
+          image: bidscore:0.1.0
+          args: [models, sync, /models, --artifacts, $(REPLICA), --every-seconds, "30"]
+          envFrom:
+            - configMapRef: {name: bidscore}
+            - secretRef: {name: bidscore-storage, optional: true}
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: models, mountPath: /models}
+            - {name: scratch, mountPath: /tmp}
       containers:
         - name: bidscore
           image: bidscore:0.1.0
@@ -53,9 +81,9 @@ spec:
             - {name: scratch, mountPath: /tmp}
       volumes:
         - name: models
-          persistentVolumeClaim: {claimName: bidscore-models, readOnly: true}
+          emptyDir: {}
         - name: scratch
-          emptyDir: {sizeLimit: 16Mi}
+          emptyDir: {sizeLimit: 256Mi}
 ---
 apiVersion: v1
 kind: Service
@@ -75,7 +103,70 @@ spec:
   minReplicas: 2
   maxReplicas: 20
   metrics:
-    - type: Resource
-      resource:
+    - type: ContainerResource
+      containerResource:
         name: cpu
+        container: bidscore
         target: {type: Utilization, averageUtilization: 60}
+---
+# The trainer's store, which holds the checkpoint and each campaign's counts from day to day.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: bidscore-trainer
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 20Gi}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: bidscore-daily
+spec:
+  schedule: "0 3 * * *"
+  # Objects have no locks, so only one job may write to the replica at a time.
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 1
+      template:
+        spec:
+          restartPolicy: Never
+          enableServiceLinks: false
+          automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            fsGroup: 10001
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: trainer
+              image: bidscore-trainer:0.1.0
+              command: [sh, -ec]
+              args:
+                - |
+                  # A campaign that the gate holds back fails the job, after the others have been copied.
+                  status=0
+                  bidscore train campaigns --impressions "$IMPRESSIONS" --strict || status=$?
+                  bidscore models sync "$REPLICA"
+                  bidscore models prune --keep 7
+                  bidscore models prune --keep 7 --artifacts "$REPLICA"
+                  exit $status
+              envFrom:
+                - configMapRef: {name: bidscore}
+                - secretRef: {name: bidscore-storage, optional: true}
+              resources:
+                requests: {cpu: "2", memory: 4Gi}
+                limits: {memory: 8Gi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}
+              volumeMounts:
+                - {name: store, mountPath: /models}
+                - {name: scratch, mountPath: /tmp}
+          volumes:
+            - name: store
+              persistentVolumeClaim: {claimName: bidscore-trainer}
+            - name: scratch
+              emptyDir: {}

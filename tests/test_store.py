@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bidscore.errors import StoreError
 from bidscore.scoring.model import Model
-from bidscore.store import upkeep
+from bidscore.store import maintenance
 from bidscore.store.formats import Format
 from bidscore.store.manifest import Probe
 from bidscore.store.versions import Store
@@ -78,7 +78,7 @@ def test_a_rollback_during_training_is_not_lost(store, tmp_path, monkeypatch):
 
     def export_after_a_rollback(*given):
         if not rolled_back:
-            rolled_back.append(upkeep.rollback(store, None, lambda *_: None))
+            rolled_back.append(maintenance.rollback(store, None, lambda *_: None))
         return export(*given)
 
     monkeypatch.setattr(train, "export_bids", export_after_a_rollback)

@@ -1,4 +1,4 @@
-"""The server's answers with no server, for a bidder that is written in Python."""
+"""The server's answers with no server, for a bidder that is written in Python and for notebooks."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, Fault, ModelInfo, Prediction, Sites
-from bidscore.errors import MalformedError, TooLargeError
+from bidscore.errors import BidscoreError, MalformedError, TooLargeError
 from bidscore.features.documents import REQUEST_BYTES, Document, as_body
 from bidscore.features.request import BidRequest, parse_request
 from bidscore.features.session import SessionOptions, parse_session, session_body
 from bidscore.inflating import inflate
+from bidscore.inputs.options import Reading, ReadingKeywords
+from bidscore.inputs.tables import Source
 from bidscore.scoring.model import Model
+from bidscore.scoring.offline import score_table
 from bidscore.scoring.query import Query, Selection, parse_query, query_string
 from bidscore.scoring.runtime import Provider
 from bidscore.slicing import finish
@@ -20,31 +23,49 @@ from bidscore.store.versions import Store
 __all__ = ["Scorer"]
 
 
+class _TableKeywords(Selection, ReadingKeywords, total=False):
+    pass
+
+
 class Scorer:
-    """Loads the current version of a store, or the one named. Threads may share it."""
+    """Scores bids and sessions in this process, with one version of a store. Threads may share it.
+
+    Args:
+        artifacts: The model store.
+        version: A stored version to keep to. Default: the current one, which `reload` follows.
+        provider: Where ONNX Runtime runs.
+    """
 
     def __init__(
         self, artifacts: str | PathLike[str] = "artifacts", *, version: str | None = None, provider: Provider = "cpu"
     ) -> None:
-        self._store, self._pinned, self._provider = Store(Path(artifacts)), version, provider
+        self._store = Store(Path(artifacts))
+        self._pinned_version = version
+        self._provider = provider
         self._model = Model.open(self._store, version, provider)
 
     def reload(self) -> bool:
-        """Follow the store, and say whether the version changed. A damaged one raises, and the old one stays."""
-        if self._pinned or self._store.current() == self._model.version:
+        """Load the store's current version, and say whether it is new. A damaged one raises, and the old one stays."""
+        if self._pinned_version or self._store.current() == self._model.version:
             return False
         self._model = Model(self._store, self._store.manifest(), self._provider, self._model)
         return True
 
     def score(self, request: Document, **selection: Unpack[Selection]) -> BidAnswer:
-        """Rank the campaigns for one bid request. The keywords are the query of `/v1/score`."""
+        """Rank the campaigns for one bid request.
+
+        Args:
+            request: An OpenRTB request, as a dict or as JSON.
+            selection: The query of `/v1/score`, such as `top` or `campaigns`.
+        """
         return self._model.scorer.answer_query_string(_parse(request), query_string(selection).encode()).decoded()
 
     def score_batch(
         self, requests: Sequence[Document], **selection: Unpack[Selection]
     ) -> list[BidAnswer | ErrorAnswer]:
-        """Score many requests, in order, with an error in place of a bad one."""
-        model, query = self._model, _query(selection)
+        """Score many requests as `score` does, in order. A bad request gets an ErrorAnswer in its place."""
+        model = self._model  # One version answers them all, even if another thread reloads.
+        query = _query(selection)
         results: list[BidAnswer | ErrorAnswer] = []
         for request in requests:
             try:
@@ -52,6 +73,24 @@ class Scorer:
             except (MalformedError, TooLargeError) as fault:
                 results.append(ErrorAnswer(Fault(fault.code, str(fault))))
         return results
+
+    def score_table(self, table: Source, **keywords: Unpack[_TableKeywords]) -> Any:
+        """Score each row of a table, as `bidscore score` does. This needs the `train` extra.
+
+        Args:
+            table: A DataFrame, an Arrow table or a file, with a column of domains or bundles and any of the fields.
+            keywords: The query of `/v1/score`, and the options for reading files, such as `column`.
+
+        Returns:
+            A row for each score: a pandas DataFrame if `table` is one, and otherwise an Arrow table. Its column `row`
+            is the position of the input row, counted from 0.
+        """
+        selection: Any = {name: value for name, value in keywords.items() if name in Selection.__optional_keys__}
+        reading = Reading.from_keywords({name: value for name, value in keywords.items() if name not in selection})
+        query = _query(selection)
+        if query.per_imp or query.explain:
+            raise BidscoreError("per_imp and explain have no place in a table: use score or score_batch")
+        return score_table(self._model, table, reading, query)
 
     def predict(
         self,
@@ -62,19 +101,30 @@ class Scorer:
         horizon: int = 0,
         **options: Unpack[SessionOptions],
     ) -> Prediction:
-        """Predict the last of a session's page views. The keywords are the other fields of the request."""
+        """Predict form fill, dwell and the next page for the last of a session's page views.
+
+        Args:
+            site: The site's name.
+            events: The page views so far, oldest first.
+            top: How many next pages to list.
+            horizon: How many further views to look ahead.
+            options: The other fields of a session request.
+        """
         model = self._model
-        return finish(
-            model.site(site).predict(parse_session(session_body(events, top, horizon, options)), model.version)
-        )
+        site_model = model.site(site)
+        request = parse_session(session_body(events, top, horizon, options))
+        return finish(site_model.predict(request, model.version))
 
     def campaigns(self) -> Campaigns:
+        """List the campaigns, each with its verdict."""
         return self._model.campaigns()
 
     def sites(self) -> Sites:
+        """List the sites that have a session model."""
         return self._model.sites()
 
     def model(self) -> ModelInfo:
+        """Say which version is loaded, and what runs it."""
         return self._model.info()
 
 

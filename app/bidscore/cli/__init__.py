@@ -1,5 +1,6 @@
 """The `bidscore` command. Each command imports what it needs when it is called, so serving never loads the trainer."""
 
+import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,7 +17,9 @@ from bidscore.inputs.paths import STANDARD_INPUT
 from bidscore.signals import Stopped, stopping_on_signals
 from bidscore.write_errors import WriteError, cause_of, is_out_of_room
 
-_TRAIN = (
+_ERROR_STATUS = 2
+_SIGNAL_STATUS = 128  # A shell reports a signal as this plus its number.
+_TRAIN_MODULES = (
     "crawlerdetect",
     "duckdb",
     "fsspec",
@@ -33,8 +36,9 @@ _TRAIN = (
     "torch",
     "wordninja",
 )
-_EXTRA_OF = {
-    **dict.fromkeys(_TRAIN, "train"),
+# The extra that installs each optional module, so that an error can give the command.
+_EXTRA_OF_MODULE = {
+    **dict.fromkeys(_TRAIN_MODULES, "train"),
     **dict.fromkeys(("py4j", "pyspark", "sqlglot"), "spark"),
     **dict.fromkeys(("grpc", "grpc_health", "grpc_reflection"), "artf"),
 }
@@ -43,7 +47,7 @@ app = App(
     name="bidscore",
     help="Real-time, ID-free scoring of bid requests and site sessions.",
     version=version("bidscore"),
-    version_flags=[],  # --version names a model version in the commands that read one
+    version_flags=[],  # In commands, --version names a model version.
     default_parameter=Parameter(negative=()),
 )
 for command in (
@@ -65,9 +69,8 @@ for group in (train.app, evaluate.app, rules.app, models.app):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 0, 2 after a one-line error, or 128 plus a signal's number."""
-    arguments = [
-        str(STANDARD_INPUT) if each == "-" else each for each in (sys.argv[1:] if arguments is None else arguments)
-    ]
+    typed = sys.argv[1:] if arguments is None else arguments
+    arguments = [str(STANDARD_INPUT) if argument == "-" else argument for argument in typed]
     try:
         with stopping_on_signals(), checked_output():
             if arguments == ["--version"]:
@@ -79,11 +82,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (BidscoreError, CycloptsError) as fault:
         return _refuse(str(fault))
     except ModuleNotFoundError as fault:
-        if not (extra := _EXTRA_OF.get((fault.name or "").partition(".")[0])):
+        package, _, _ = (fault.name or "").partition(".")
+        is_for_storage = package == "pyarrow" and arguments[:2] in (["models", "sync"], ["models", "prune"])
+        extra = "storage" if is_for_storage else _EXTRA_OF_MODULE.get(package)
+        if extra is None:
             raise
         return _refuse(f"this command needs {fault.name}: in a checkout, pip install -c constraints.txt '.[{extra}]'")
     except BrokenPipeError:
-        return 141
+        return _SIGNAL_STATUS + signal.SIGPIPE
     except OSError as fault:
         if is_out_of_room(fault) and not fault.filename:
             # All other writes name their destination, so this was a temporary copy of an input.
@@ -92,11 +98,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError as fault:
         return _refuse(f"out of memory: {fault}")
     except KeyboardInterrupt:
-        return 130
+        return _SIGNAL_STATUS + signal.SIGINT
     return 0
 
 
 def _refuse(cause: str) -> int:
-    with suppress(OSError):  # standard error may be on the disk that is full
+    with suppress(OSError):  # Standard error may be on the disk that is full.
         note("error: " + " ".join(cause.split("\n")))
-    return 2
+    return _ERROR_STATUS

@@ -1,21 +1,29 @@
 """`bidscore evaluate`."""
 
-from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 from cyclopts import App
 
-from bidscore.cli.options import ARTIFACTS, Artifacts, Exclude, Files, Goal, How, HowEvents, Json, NegativeRate, Version
-from bidscore.console import print_json, print_table
+from bidscore.cli.options import (
+    ARTIFACTS,
+    Artifacts,
+    EventReadingFlags,
+    Files,
+    Json,
+    NegativeRate,
+    ReadingFlags,
+    Version,
+    Words,
+)
+from bidscore.console import print_json, print_table, printable
 from bidscore.store.versions import Store
 
 if TYPE_CHECKING:
+    from bidscore_training.campaigns.compare import Change, Comparison
     from bidscore_training.campaigns.evaluate import Evaluation
     from bidscore_training.campaigns.replay import BudgetResult
-
-T = TypeVar("T")
 
 app = App(name="evaluate", help="Measure a stored version on data that it was not trained on.")
 
@@ -24,19 +32,20 @@ app = App(name="evaluate", help="Measure a stored version on data that it was no
 def campaigns(
     *,
     impressions: Files = None,
-    goal: Goal = None,
+    goal: Literal["click", "conversion"] | None = None,
     examples: Files = None,
     negative_rate: NegativeRate = None,
     visits: Files = None,
     conversions: Files = None,
     window: str | None = None,
-    exclude: Exclude = None,
-    reading: How = None,
+    exclude: Words = None,
+    against: str | None = None,
+    reading: ReadingFlags = None,
     version: Version = None,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
 ) -> None:
-    """AUC, lift at 1%, log loss and calibration for each campaign. Impressions with prices also replay a budget.
+    """Give AUC, lift at 1%, log loss and calibration for each campaign. Impressions with prices also replay a budget.
 
     Args:
         impressions: Files with campaign, domain and clicked or converted; or a report with counts of them.
@@ -46,65 +55,105 @@ def campaigns(
         conversions: Files with visitor, timestamp and campaign.
         window: How long after a visit a conversion counts. Default: the one that the campaigns were trained with.
         exclude: A brand's own domain, with its subdomains: DOMAIN, or CAMPAIGN=DOMAIN.
+        against: Another stored version to compare with, on the same data.
     """
     from bidscore.scoring.model import Model
-    from bidscore_training.campaigns.evaluate import evaluate, trained_goal
+    from bidscore_training.campaigns.compare import evaluate_against
+    from bidscore_training.campaigns.evaluate import evaluate, trained_goal, trained_window
     from bidscore_training.campaigns.impressions import choose_goal, count_impressions
     from bidscore_training.campaigns.replay import replay
-    from bidscore_training.campaigns.sources import Sources
+    from bidscore_training.campaigns.sources import OutcomeFiles
     from bidscore_training.logs.workspace import workspace
 
-    sources = Sources(impressions, goal, examples, negative_rate, visits, conversions, window, exclude)
+    files = OutcomeFiles(
+        impressions=impressions or [],
+        goal=goal,
+        examples=examples or [],
+        negative_rate=negative_rate,
+        visits=visits or [],
+        conversions=conversions or [],
+        window=window,
+        exclude=tuple(exclude or ()),
+    )
+    files.require_one_kind()
     store = Store(artifacts)
     model = Model.open(store, version)
-    replayed = None
+    baseline = None if against is None else Model.open(store, against)
+    comparison = None
+    budgets = None
     with workspace(reading, store=store) as space:
         if impressions:
             space.read(impressions=impressions)
             goal = choose_goal(space, goal or trained_goal(model, space))
-            result = evaluate(store, model, count_impressions(space, goal, training=False))
-            if space.has("impressions", "price"):
-                replayed = replay(space, model.bids, goal)
+            counts = count_impressions(space, goal, training=False)
         else:
-            trained_window = _only(each.summary.window for each in model.manifest.campaigns())
-            result = evaluate(store, model, replace(sources, window=window or trained_window).read(space))
+            counts = replace(files, window=window or trained_window(model)).read(space)
+        if baseline:
+            evaluation, comparison = evaluate_against(store, model, baseline, counts)
+        else:
+            evaluation = evaluate(store, model, counts)
+        if goal and space.has("impressions", "price"):
+            budgets = replay(space, model.bids, goal)
     if json:
-        print_json(asdict(result) | {"replay": replayed})
-    else:
-        _show(result, replayed)
+        print_json(asdict(evaluation) | {"replay": budgets} | ({"against": comparison} if comparison else {}))
+        return
+    _show_evaluation(evaluation)
+    if budgets:
+        _show_budgets(budgets)
+    if comparison:
+        _show_comparison(comparison, model.version)
 
 
-def _only(values: Iterable[T | None]) -> T | None:
-    """The value that all agree on, if there is one."""
-    distinct = set(filter(None, values))
-    return distinct.pop() if len(distinct) == 1 else None
-
-
-def _show(result: "Evaluation", replayed: "list[BudgetResult] | None") -> None:
+def _show_evaluation(evaluation: "Evaluation") -> None:
     rows: list[tuple[object, ...]] = [
-        (each.campaign, each.examples, each.positives, each.auc, each.lift_at_1, each.log_loss, each.calibration)
-        for each in result.campaigns
+        (row.campaign, row.examples, row.positives, row.auc, row.lift_at_1, row.log_loss, row.calibration)
+        for row in evaluation.campaigns
     ]
-    rows.append(("mean", "", "", result.mean_auc, result.mean_lift_at_1, result.mean_log_loss, result.calibration))
+    means = (evaluation.mean_auc, evaluation.mean_lift_at_1, evaluation.mean_log_loss, evaluation.calibration)
+    rows.append(("mean", "", "", *means))
     print_table(("campaign", "examples", "positives", "AUC", "lift at 1%", "log loss", "predicted / observed"), rows)
-    if replayed:
+
+
+def _show_budgets(budgets: "list[BudgetResult]") -> None:
+    rows = [(f"1/{1 / row.budget_share:.0f}", row.budget, row.outcomes, row.flat_outcomes) for row in budgets]
+    print()
+    print_table(("share of the log's cost", "budget", "outcomes won by our bids", "by a flat bid"), rows)
+
+
+def _show_comparison(comparison: "Comparison", version: str) -> None:
+    print(printable(f"\nFrom {comparison.version} (before) to {version} (after):"))
+    changes = [
+        (row.campaign, measure, *_change_cells(change))
+        for row in comparison.campaigns
+        for measure, change in (("AUC", row.auc), ("lift at 1%", row.lift_at_1), ("log loss", row.log_loss))
+        if change
+    ]
+    print_table(("campaign", "measure", "before", "after", "difference", "95% interval", "verdict"), changes)
+    moves = [
+        (row.campaign, move.domain, f"{move.share:.2%}", move.lift_before, move.lift_after, move.observed_lift)
+        for row in comparison.campaigns
+        for move in row.moved_most
+    ]
+    if moves:
         print()
-        budgets = [
-            (f"1/{1 / each.budget_share:.0f}", each.budget, each.outcomes, each.flat_outcomes) for each in replayed
-        ]
-        print_table(("share of the log's cost", "budget", "outcomes won by our bids", "by a flat bid"), budgets)
+        print_table(("campaign", "moved most", "share of traffic", "lift before", "lift after", "observed"), moves)
+
+
+def _change_cells(change: "Change") -> tuple[object, ...]:
+    interval = "{:+.3g} to {:+.3g}".format(*change.interval) if change.interval else None
+    return change.before, change.after, f"{change.difference:+.3g}", interval, change.verdict.replace("_", " ")
 
 
 @app.command
 def clickgraph(
     *events: Path,
     site: str,
-    reading: HowEvents = None,
+    reading: EventReadingFlags = None,
     version: Version = None,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
 ) -> None:
-    """Form fill, dwell and next page for one site.
+    """Measure the predictions of form fill, dwell and next page for one site.
 
     Args:
         events: Files with session_id, page and converted, or a site's analytics.
@@ -117,8 +166,9 @@ def clickgraph(
 
     model = Model.open(Store(artifacts), version).site(site)
     with workspace(reading) as space:
-        result = evaluate(model, read_views(space, events)[0])
+        views, _ = read_views(space, events)
+    measures = evaluate(model, views)
     if json:
-        print_json(result)
+        print_json(measures)
     else:
-        print_table(("measure", site), result.items())
+        print_table(("measure", site), measures.items())

@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from bidscore.cli.options import HowEvents, Json
+from bidscore.cli.options import EventReadingFlags, Json
 from bidscore.console import print_json, print_table, printable
 
 if TYPE_CHECKING:
     from bidscore_training.logs.inspection import Inspection
 
-_MOST_DAYS = 62
+_MAX_DAYS_SHOWN = 62
+_OUTCOMES = ("impressions", "clicks", "conversions")
 
 
 def inspect(
     *files: Path,
     kind: Literal["visits", "conversions", "examples", "impressions", "seeds", "descriptions", "events", "links"],
-    reading: HowEvents = None,
+    reading: EventReadingFlags = None,
     json: Json = False,
 ) -> None:
     """Show how files would be read, and what would be dropped. Exits 2 when training would refuse them.
@@ -29,48 +30,54 @@ def inspect(
     from bidscore_training.logs.workspace import workspace
 
     with workspace(reading) as space:
-        found = inspect_files(space, files, kind)
-    if found.read:
-        (print_json if json else _show)(found)
-    require_usable(found.files, space.reading.max_bad_rows)
+        inspection = inspect_files(space, files, kind)
+    if inspection.read and json:
+        print_json(inspection)
+    elif inspection.read:
+        _show(inspection)
+    require_usable(inspection.files, space.reading.max_bad_rows)
 
 
-def _show(found: "Inspection") -> None:
-    for file in found.files:
-        print(printable(f"{file.file}: {file.layout} ({file.format})"))
-        print_table(("column", "from"), file.columns.items())
-        if file.dropped:
-            rows = [
-                (f"{d.rows:,}", "bad" if d.bad else "set aside", d.reason, str(d.lines)[1:-1]) for d in file.dropped
-            ]
-            print_table(("dropped", "as", "because", f"first {file.unit}s"), rows)
-        for remark in file.remarks():
-            print(printable(remark))
-        print()
-    totals = {"rows read": found.read, "usable": found.rows}
-    outcomes = {"impressions": found.impressions, "clicks": found.clicks, "conversions": found.conversions}
-    print(
-        ", ".join(
-            f"{count:,} {name}" for name, count in (totals | outcomes | found.counts).items() if count is not None
-        )
-    )
-    if found.days:
-        print(f"From {found.first} to {found.last}" + f"; the last {_MOST_DAYS} days:" * (len(found.days) > _MOST_DAYS))
-        names = ["rows", *(name for name, total in outcomes.items() if total is not None)]
-        rated = found.conversions is not None
-        print_table(
-            ["day", *names, *["rate"] * rated],
-            [
-                [day.date, *(_count(getattr(day, name)) for name in names), *[day.rate] * rated]
-                for day in found.days[-_MOST_DAYS:]
-            ],
-        )
-    if found.events:
-        print_table(("event, for --conversion", "rows"), found.events.items())
-    for warning in found.warnings:
+def _show(inspection: "Inspection") -> None:
+    _show_files(inspection)
+    outcome_totals = {name: getattr(inspection, name) for name in _OUTCOMES if getattr(inspection, name) is not None}
+    totals = {"rows read": inspection.read, "usable": inspection.rows, **outcome_totals, **inspection.counts}
+    print(", ".join(f"{count:,} {name}" for name, count in totals.items() if count is not None))
+    if inspection.days:
+        _show_days(inspection, list(outcome_totals))
+    if inspection.events:
+        print_table(("event, for --conversion", "rows"), inspection.events.items())
+    for warning in inspection.warnings:
         print(printable(f"Warning: {warning}"))
 
 
-def _count(total: float | None) -> str | None:
-    """A total in full, since a table would cut a fraction to four digits."""
+def _show_files(inspection: "Inspection") -> None:
+    for report in inspection.files:
+        print(printable(f"{report.file}: {report.layout} ({report.format})"))
+        print_table(("column", "from"), report.columns.items())
+        if report.dropped:
+            rows = [
+                (f"{drop.rows:,}", "bad" if drop.bad else "set aside", drop.reason, ", ".join(map(str, drop.lines)))
+                for drop in report.dropped
+            ]
+            print_table(("dropped", "as", "because", f"first {report.unit}s"), rows)
+        for remark in report.remarks():
+            print(printable(remark))
+        print()
+
+
+def _show_days(inspection: "Inspection", outcomes: list[str]) -> None:
+    cut_notice = f"; the last {_MAX_DAYS_SHOWN} days:" if len(inspection.days) > _MAX_DAYS_SHOWN else ""
+    print(f"From {inspection.first} to {inspection.last}{cut_notice}")
+    count_names = ["rows", *outcomes]
+    has_rate = "conversions" in outcomes
+    rows = []
+    for day in inspection.days[-_MAX_DAYS_SHOWN:]:
+        row: list[object] = [day.date, *(_in_full(getattr(day, name)) for name in count_names)]
+        rows.append([*row, day.rate] if has_rate else row)
+    print_table(["day", *count_names, "rate"] if has_rate else ["day", *count_names], rows)
+
+
+def _in_full(total: float | None) -> str | None:
+    """Give a total as text, since a table would round a number to four digits."""
     return None if total is None else str(total)

@@ -1,74 +1,91 @@
 """`bidscore models`."""
 
+import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from cyclopts import App, Parameter
 from cyclopts.validators import Number
 from msgspec.structs import replace
 
 from bidscore.cli.options import ARTIFACTS, Artifacts, Json, NoPublish, Version
-from bidscore.console import announce, print_json, print_table
+from bidscore.console import announce, note, print_json, print_table
 from bidscore.errors import BidscoreError, StoreError
-from bidscore.store import pruning, upkeep
+from bidscore.inputs.paths import remote_uri
+from bidscore.store import maintenance, pruning, syncing
 from bidscore.store.manifest import Manifest
 from bidscore.store.versions import Store
 
 app = App(name="models", help="List, switch, copy and clean up model versions.")
 
+_MIN_KEPT_VERSIONS = 2  # Servers may still be on the previous version, and a rollback needs it.
+
 
 @app.command(name="list")
 def list_versions(*, artifacts: Artifacts = ARTIFACTS, json: Json = False) -> None:
-    """Every stored version, oldest first."""
+    """List every stored version, oldest first."""
     store = Store(artifacts)
-    current, rows = store.current(), []
-    for version in store.version_names():
-        row: dict[str, Any] = {"version": version, "current": version == current}
-        try:
-            manifest = store.manifest(version)
-        except StoreError as fault:
-            row["error"] = str(fault)
-        else:
-            row["created_at"] = datetime.fromtimestamp(manifest.created_at, UTC).isoformat(timespec="seconds")
-            row |= {"campaigns": len(manifest.bids.campaigns) if manifest.bids else 0, "sites": sorted(manifest.sites)}
-        rows.append(row)
+    current = store.current()
+    rows = [
+        {"version": version, "current": version == current, **_describe(store, version)}
+        for version in store.version_names()
+    ]
     if json:
         print_json({"current": current, "versions": rows})
-    else:
-        table = [
-            ("*" * row["current"], row["version"], row.get("campaigns"), row.get("error") or ", ".join(row["sites"]))
-            for row in rows
-        ]
-        print_table(("current", "version", "campaigns", "sites"), table)
+        return
+    table = []
+    for row in rows:
+        sites_or_error = row.get("error") or ", ".join(row["sites"])
+        table.append(("*" if row["current"] else "", row["version"], row.get("campaigns"), sites_or_error))
+    print_table(("current", "version", "campaigns", "sites"), table)
+
+
+def _describe(store: Store, version: str) -> dict[str, Any]:
+    try:
+        manifest = store.manifest(version)
+    except StoreError as fault:
+        return {"error": str(fault)}
+    return {
+        "created_at": datetime.fromtimestamp(manifest.created_at, UTC).isoformat(timespec="seconds"),
+        "campaigns": len(manifest.campaigns()),
+        "sites": sorted(manifest.sites),
+    }
 
 
 @app.command
 def promote(version: str, /, *, artifacts: Artifacts = ARTIFACTS) -> None:
     """Check a stored version and make it the current one."""
-    upkeep.promote(Store(artifacts), version, _can_serve)
+    maintenance.promote(Store(artifacts), version, _require_servable)
     announce(version)
 
 
 @app.command
 def rollback(version: str | None = None, /, *, artifacts: Artifacts = ARTIFACTS) -> None:
     """Return to the version published before the current one, or to the one named."""
-    announce(upkeep.rollback(Store(artifacts), version, _can_serve))
+    announce(maintenance.rollback(Store(artifacts), version, _require_servable))
 
 
 @app.command
 def prune(
     *,
-    keep: Annotated[int, Parameter(validator=Number(gte=2))] = 2,
+    keep: Annotated[int, Parameter(validator=Number(gte=_MIN_KEPT_VERSIONS))] = _MIN_KEPT_VERSIONS,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
 ) -> None:
     """Delete every version but the current and the previous, unpublished ones included.
 
+    --artifacts may be a replica in s3:// or gs://.
+
     Args:
         keep: How many of the latest published versions to spare.
     """
-    removed = pruning.prune(Store(artifacts), keep)
+    if uri := remote_uri(artifacts):
+        from bidscore.store.remote import RemoteReplica
+
+        removed = RemoteReplica(uri).prune(keep)
+    else:
+        removed = pruning.prune(Store(artifacts), keep)
     if json:
         print_json({"removed": removed})
     else:
@@ -76,9 +93,50 @@ def prune(
 
 
 @app.command
-def sync(destination: Path, /, *, version: Version = None, artifacts: Artifacts = ARTIFACTS) -> None:
-    """Copy the current version to a replica's folder, without the training state, and publish it there."""
-    announce(upkeep.sync(Store(artifacts), Store(destination), version, _can_serve))
+def sync(
+    destination: Path,
+    /,
+    *,
+    every_seconds: Annotated[float | None, Parameter(validator=Number(gt=0, lte=86_400))] = None,
+    version: Version = None,
+    artifacts: Artifacts = ARTIFACTS,
+) -> None:
+    """Copy the current version to a replica, without the training state, and publish it there.
+
+    Either the destination or --artifacts may be in s3:// or gs://.
+
+    Args:
+        destination: The replica.
+        every_seconds: Keep running, and copy each new version. The replica is pruned, and failures are tried again.
+    """
+    if every_seconds is None:
+        announce(syncing.sync(artifacts, destination, version, _require_servable))
+    else:
+        _follow(artifacts, destination, version, every_seconds)
+
+
+def _follow(source: Path, destination: Path, version: str | None, every_seconds: float) -> NoReturn:
+    """Keep a replica's folder on the source's version. It keeps what it has while the source cannot be read."""
+    if remote_uri(destination):
+        raise BidscoreError("with --every-seconds, the destination must be a folder")
+    replica = Store(destination)
+    if replica.training.exists():
+        raise BidscoreError(f"--every-seconds prunes the destination, and {destination} is a trainer's store")
+    origin = syncing.open_origin(source)
+    copied = None
+    last_cause = None
+    while True:
+        try:
+            if origin.manifest(version).version != copied:
+                copied = syncing.sync(source, destination, version, _require_servable)
+                pruning.prune(replica, _MIN_KEPT_VERSIONS)
+                note(f"Published {copied}.")
+            last_cause = None
+        except BidscoreError as fault:
+            if str(fault) != last_cause:
+                note(f"Warning: {fault}. It is tried again every {every_seconds:g} seconds.")
+            last_cause = str(fault)
+        time.sleep(every_seconds)
 
 
 @app.command
@@ -93,20 +151,22 @@ def remove(
     """Publish a version without one campaign, or without one site.
 
     Args:
+        campaign: The campaign to remove.
+        site: The site to remove.
         force: Succeed when there is none of that name.
     """
     store = Store(artifacts)
 
-    def without_site(now: Manifest) -> Manifest:
-        if site not in now.sites:
-            raise BidscoreError(f"version {now.version} has no site {site!r}")
-        return replace(now, sites={name: kept for name, kept in now.sites.items() if name != site})
+    def without_site(manifest: Manifest) -> Manifest:
+        if site not in manifest.sites:
+            raise BidscoreError(f"version {manifest.version} has no site {site!r}")
+        return replace(manifest, sites={name: kept for name, kept in manifest.sites.items() if name != site})
 
     if (campaign is None) == (site is None):
         raise BidscoreError("give either --campaign or --site")
-    current = store.manifest()  # before any lock, which would create a mistyped store
-    campaigns = [each.summary.name for each in current.bids.campaigns] if current.bids else []
-    if force and site not in current.sites and campaign not in campaigns:
+    current = store.manifest()  # Read before any lock is taken, since a lock would create a mistyped store.
+    campaign_names = [stored.summary.name for stored in current.campaigns()]
+    if force and site not in current.sites and campaign not in campaign_names:
         announce(current.version, changed=False)
         return
     if campaign is not None:
@@ -118,7 +178,8 @@ def remove(
     announce(manifest.version, published=not no_publish)
 
 
-def _can_serve(store: Store, version: str) -> None:
+def _require_servable(store: Store, version: str) -> None:
+    """Load a version as a server would, which raises if it is damaged or fails its own checks."""
     from bidscore.scoring.model import Model
 
     Model.open(store, version)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from bidscore.cli.options import ARTIFACTS, Artifacts, Count, Files, How, Json, NegativeRate, Version
+from bidscore.cli.options import ARTIFACTS, Artifacts, Count, Files, Json, NegativeRate, ReadingFlags, Version
 from bidscore.console import note, print_json
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
@@ -27,13 +27,14 @@ def export(
     limit: Count | None = None,
     domains: Files = None,
     owner: str | None = None,
-    reading: How = None,
+    reading: ReadingFlags = None,
     version: Version = None,
     artifacts: Artifacts = ARTIFACTS,
 ) -> None:
     """Write a campaign's scores for a buying platform. A bid factor is the lift, held between a floor and a cap.
 
     Args:
+        campaign: The campaign's name.
         format: CSV, a Trade Desk bid list, DV360 channels, or a Xandr Bonsai tree.
         output: A file; or, for dv360, a folder that gets one file for each channel. Default: standard output.
         floor: The lowest bid factor.
@@ -46,7 +47,7 @@ def export(
     from bidscore_training.bidlists.export import Settings, export_campaign
     from bidscore_training.bidlists.factors import Bounds
 
-    if not floor <= cap or not cap:
+    if cap == 0 or not floor <= cap:
         raise BidscoreError(f"--cap {cap:g} must be above zero, and at least --floor {floor:g}")
     settings = Settings(format, Bounds(floor, cap), normalise, limit, owner)
     export_campaign(Store(artifacts), version, campaign, settings, domains or [], reading or Reading(), output)
@@ -57,7 +58,7 @@ def report(
     output: Path = Path("report.html"),
     examples: Files = None,
     negative_rate: NegativeRate = None,
-    reading: How = None,
+    reading: ReadingFlags = None,
     version: Version = None,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
@@ -72,10 +73,10 @@ def report(
     from bidscore_training.logs.workspace import workspace
     from bidscore_training.report.build import write_report
 
-    with workspace(reading, store=Store(artifacts)) as space:
-        written = write_report(
-            Store(artifacts), version, read_examples(space, examples, negative_rate) if examples else (), output
-        )
+    store = Store(artifacts)
+    with workspace(reading, store=store) as space:
+        counts = read_examples(space, examples, negative_rate) if examples else ()
+        reported_version = write_report(store, version, counts, output)
     note(f"Wrote {output}.")
     if json:
-        print_json({"output": str(output), "version": written})
+        print_json({"output": str(output), "version": reported_version})

@@ -17,7 +17,7 @@ from bidscore.store.versions import Store
 
 app = App(name="rules", help="Turn scores into bids and deals. Rules are part of a version, and roll back with it.")
 
-_SETTINGS = itemgetter("kind", "value", "base_cpm", "max_cpm", "paused")
+_rule_settings = itemgetter("kind", "value", "base_cpm", "max_cpm", "paused")
 
 
 @app.command(name="set")
@@ -28,14 +28,15 @@ def set_rules(file: Path, /, *, no_publish: NoPublish = False, artifacts: Artifa
         file: TOML, with a table such as [campaigns.tyres] for each campaign.
     """
     store = Store(artifacts)
-    store.manifest()  # before any lock, which would create a mistyped store
+    store.manifest()  # Read before any lock is taken, since a lock would create a mistyped store.
 
-    def with_rules(now: Manifest) -> Manifest:
-        return replace(now, rules=read_rules(file, {each.summary.name: each.summary.kind for each in now.campaigns()}))
+    def with_rules(current: Manifest) -> Manifest:
+        kinds = {campaign.summary.name: campaign.summary.kind for campaign in current.campaigns()}
+        return replace(current, rules=read_rules(file, kinds))
 
     with store.writing():
         manifest = store.commit(with_rules, publish=not no_publish)
-    verdicts = {each.summary.name: each.summary.verdict for each in manifest.campaigns()}
+    verdicts = {campaign.summary.name: campaign.summary.verdict for campaign in manifest.campaigns()}
     for name, pricing in pricings(manifest).items():
         if not (pricing.rule.paused or pricing.tiers) and pricing.cpm(probability=1, lift=1) is None:
             note(f"Warning: {name} has neither value nor base_cpm, so its scores get no bid.")
@@ -46,10 +47,10 @@ def set_rules(file: Path, /, *, no_publish: NoPublish = False, artifacts: Artifa
 
 @app.command
 def show(*, version: Version = None, artifacts: Artifacts = ARTIFACTS, json: Json = False) -> None:
-    """Each campaign's rule and its bid for average traffic, and each tier's share of traffic and expected lift."""
+    """Show each campaign's rule and its bid for average traffic, and each tier's share of traffic and lift."""
     store = Store(artifacts)
     manifest = store.manifest(version)
-    summaries = {each.summary.name: each.summary for each in manifest.campaigns()}
+    summaries = {campaign.summary.name: campaign.summary for campaign in manifest.campaigns()}
     rules = {
         name: {
             "kind": summaries[name].kind,
@@ -71,7 +72,7 @@ def _described_tiers(store: Store, manifest: Manifest, name: str) -> list[dict[s
     tiers = manifest.rules[name].tiers
     if not (tiers and manifest.bids):
         return []
-    column = [each.summary.name for each in manifest.campaigns()].index(name)
+    column = [campaign.summary.name for campaign in manifest.campaigns()].index(name)
     traffic = TrafficByScore(store, manifest.bids, column)
     return [asdict(tier) | traffic.reach(tier.min_percentile)._asdict() for tier in tiers]
 
@@ -79,7 +80,7 @@ def _described_tiers(store: Store, manifest: Manifest, name: str) -> list[dict[s
 def _print_rules(rules: dict[str, dict[str, Any]]) -> None:
     print_table(
         ("campaign", "kind", "value", "base CPM", "max CPM", "paused", "blocked", "CPM at lift 1"),
-        [(name, *_SETTINGS(rule), len(rule["blocked"]), rule["cpm_at_lift_1"]) for name, rule in rules.items()],
+        [(name, *_rule_settings(rule), len(rule["blocked"]), rule["cpm_at_lift_1"]) for name, rule in rules.items()],
     )
     tiers = [
         (name, tier["min_percentile"], tier["deal"], tier["segment"], f"{tier['share']:.1%}", tier["expected_lift"])

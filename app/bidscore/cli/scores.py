@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from bidscore.cli.options import ARTIFACTS, Artifacts, Count, How, Json, Version
+from bidscore.cli.options import ARTIFACTS, Artifacts, Count, Json, ReadingFlags, Version
 from bidscore.console import note, print_json, print_table, printable
 from bidscore.inputs.options import Reading
 from bidscore.store.versions import Store
@@ -21,7 +21,7 @@ def score(
     at: str | None = None,
     context: Literal["on", "off"] = "on",
     exchange: str | None = None,
-    reading: How = None,
+    reading: ReadingFlags = None,
     version: Version = None,
     artifacts: Artifacts = ARTIFACTS,
 ) -> None:
@@ -40,8 +40,14 @@ def score(
     from bidscore.scoring.offline import score_files
     from bidscore.scoring.query import Query, campaign_names, moment
 
-    named = None if campaigns is None else campaign_names(campaigns)
-    query = Query(top, named, min_percentile, context == "on", None if at is None else moment(at), exchange=exchange)
+    query = Query(
+        top=top,
+        campaigns=None if campaigns is None else campaign_names(campaigns),
+        min_percentile=min_percentile,
+        context=context == "on",
+        at=None if at is None else moment(at),
+        exchange=exchange,
+    )
     score_files(Model.open(Store(artifacts), version), files, reading or Reading(), query, sys.stdout)
 
 
@@ -49,13 +55,14 @@ def similar(domain: str, /, *, top: Count = 10, artifacts: Artifacts = ARTIFACTS
     """List the domains whose visitors behave most like this one's, from the embedding checkpoint."""
     from bidscore_training.embeddings.similar import neighbours
 
-    matched, found = neighbours(Store(artifacts), domain, top)
+    matched, nearest = neighbours(Store(artifacts), domain, top)
     if matched is None:
         note(f"{domain} was never seen in visits, so these are guessed from its spelling.")
     if json:
-        print_json({"matched": matched, "neighbours": [{"domain": name, "similarity": near} for name, near in found]})
+        listed = [{"domain": name, "similarity": similarity} for name, similarity in nearest]
+        print_json({"matched": matched, "neighbours": listed})
     else:
-        print_table((f"near {matched or domain}", "similarity"), found)
+        print_table((f"near {matched or domain}", "similarity"), nearest)
 
 
 def explain(

@@ -3,25 +3,14 @@
 from typing import Annotated
 
 from cyclopts import Parameter
+from cyclopts.validators import Number
 from msgspec import to_builtins
 
-from bidscore.cli.options import (
-    ARTIFACTS,
-    Artifacts,
-    Count,
-    Descriptions,
-    Force,
-    How,
-    Json,
-    NoPublish,
-    SeedDomains,
-    TextModel,
-    Threads,
-    cores,
-)
+from bidscore.cli.options import ARTIFACTS, Artifacts, Count, Files, Json, NoPublish, ReadingFlags, TextModel, Words
 from bidscore.console import announce, print_json, print_table, printable
 from bidscore.errors import BidscoreError
 from bidscore.store.versions import Store
+from bidscore.train import usable_cores
 
 
 def seed(
@@ -29,24 +18,29 @@ def seed(
     /,
     *,
     brief: Annotated[list[str] | None, Parameter(json_list=False)] = None,
-    domain: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    descriptions: Descriptions = None,
-    domains: SeedDomains = None,
+    domain: Words = None,
+    descriptions: Files = None,
+    domains: Files = None,
     text_model: TextModel = None,
     top: Count = 20,
-    reading: How = None,
-    threads: Threads = None,
+    reading: ReadingFlags = None,
+    threads: Annotated[int | None, Parameter(validator=Number(gte=1, lte=1024))] = None,
     no_publish: NoPublish = False,
-    force: Force = False,
+    force: bool = False,
     artifacts: Artifacts = ARTIFACTS,
     json: Json = False,
 ) -> None:
     """Start a campaign from a few words or domains, publish it and list its best sites. Its earlier seeds are replaced.
 
     Args:
+        campaign: The campaign's name.
         brief: What the campaign is about, such as "trail running shoes". Repeat the flag for several subjects.
         domain: Sites or apps that its customers use.
+        descriptions: Files with domain or bundle, and text, for briefs to match beside names.
+        domains: Files of more domains for briefs to rank; with no embeddings, the only ones.
         top: How many sites to list.
+        threads: Default: every usable core.
+        force: Publish what the gate would hold back.
     """
     from bidscore_training.campaigns.train import Options, train_campaigns
     from bidscore_training.logs.workspace import workspace
@@ -55,22 +49,28 @@ def seed(
 
     store = Store(artifacts)
     with workspace(reading, store=store) as space:
-        given = typed_seeds(space.spellings.of(campaign.strip()), brief or [], domain or [])
-        (name,) = given
-        request = seed_request(space, given, descriptions, domains, text_model)
-    outcome = train_campaigns(store, (), Options(threads=cores(threads), publish=not no_publish, force=force), request)
-    if name in outcome.held:
-        raise BidscoreError(f"{name} keeps its earlier scores, since {outcome.held[name]}")
-    (summary,) = (each for each in outcome.campaigns if each.name == name)
-    result = outcome.seeds[name]
-    sites = best_sites(store, outcome.version, name, top)
+        seeds = typed_seeds(space.spellings.of(campaign.strip()), brief or [], domain or [])
+        (name,) = seeds
+        request = seed_request(space, seeds, descriptions, domains, text_model)
+    options = Options(threads=threads or usable_cores(), publish=not no_publish, force=force)
+    result = train_campaigns(store, (), options, request)
+    if name in result.held:
+        raise BidscoreError(f"{name} keeps its earlier scores, since {result.held[name]}")
+    summary = next(trained for trained in result.campaigns if trained.name == name)
+    sites = best_sites(store, result.version, name, top)
     if json:
-        listed = [{"domain": key, **to_builtins(score)} for key, score in sites]
-        about = {"version": outcome.version, "published": outcome.published, "campaign": summary}
-        print_json({**about, **to_builtins(result), "sites": listed})
+        print_json(
+            {
+                "version": result.version,
+                "published": result.published,
+                "campaign": summary,
+                **to_builtins(result.seeds[name]),
+                "sites": [{"domain": key, **to_builtins(score)} for key, score in sites],
+            }
+        )
         return
-    for text, keys in result.matches.items():
+    for text, keys in result.seeds[name].matches.items():
         print(printable(f"{text!r} was matched to: {', '.join(keys)}"))
     print_table(("site", "lift", "percentile"), [(key, score.lift, score.percentile) for key, score in sites])
     print(printable(f"{name} is {summary.verdict}. {summary.verdict_text}"))
-    announce(outcome.version, published=outcome.published)
+    announce(result.version, published=result.published)

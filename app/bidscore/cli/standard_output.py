@@ -41,11 +41,12 @@ class _CheckedOutput:
 @contextmanager
 def checked_output() -> Iterator[None]:
     """Raise WriteError, or BrokenPipeError, unless all that the block prints reaches standard output."""
-    if sys.stdout is None or isinstance(sys.stdout, _CheckedOutput):  # it is closed, or another thread is checking
+    is_closed = sys.stdout is None
+    if is_closed or isinstance(sys.stdout, _CheckedOutput):  # In the second case, another thread is checking.
         yield
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since results go to files
+        sys.stdout.reconfigure(encoding="utf-8")  # Results often go to files, so the locale is ignored.
     with redirect_stdout(cast(TextIO, _CheckedOutput(sys.stdout))) as output:
         try:
             yield

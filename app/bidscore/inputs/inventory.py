@@ -1,4 +1,7 @@
-"""What `bidscore score` is given. Domains and bid requests need no trainer; tables use its reading layer."""
+"""Reads the inventory that is to be scored: a plain list of domains, bid requests as JSON, or a table.
+
+Lists and requests are read here, so that they need no trainer. Tables go to the trainer's log reader.
+"""
 
 import re
 import tempfile
@@ -28,38 +31,30 @@ from bidscore.inputs.text import (
 )
 
 MAX_DOCUMENT_LENGTH = 1 << 28
-_HEADINGS = ("domain", "url", "bundle")
+_SAMPLE_LENGTH = 1 << 16  # This much of a file's start tells what kind of file it is.
+_LEADING_SPACE = "\ufeff \t\n"
+_LIST_HEADINGS = ("domain", "url", "bundle")
+# A line with no delimiter, or a URL, whose path may hold one.
 _ONE_CELL = re.compile(r'"?(?:[^\s,;|"]+|[^\s,;|"]*\.[^\s,;|"]*/\S*)"?')
+# A JSON object in which one of the headings comes before any nested object.
+_FLAT_JSON_ROW = re.compile(rf'(?i)[\[\s]*{{[^{{]*"({"|".join(_LIST_HEADINGS)})"\s*:')
+
+NumberedTexts = Iterator[tuple[int, str]]
 
 
 class Item(NamedTuple):
+    """One thing to score.
+
+    Attributes:
+        id: The request's id, or the domain as it was written.
+        key: The inventory key, or None when it names no domain or app.
+        line: Its line in a text file, or its place among a table's rows or a list's requests. Both count from 1.
+    """
+
     id: str
     key: str | None
     context: Context
-
-
-def read_items(file: File, reading: Reading, now: float, faults: list[str], query: object = None) -> Iterator[Item]:
-    """Bid requests and plain lists are read here, and anything else as a table. Bad requests are added to `faults`."""
-    if remote_uri(file.path):
-        return _remote_items(file, reading, now, faults, query)
-    if reading.column or first_bytes(file).startswith((PARQUET, *WORKBOOKS)):
-        return _table(file, reading, now)
-    encoding = find_encoding(file, reading.encoding)
-    with open_text(file, encoding) as text:
-        start = text.read(1 << 16).lstrip("\ufeff \t\n")
-    if not start:
-        raise BidscoreError(f"{file.name} holds no domain or bid request")
-    first = start.partition("\n")[0].strip()
-    if starts_like_json(start) and not _holds_rows(start):
-        by_line = first.startswith("{") and first.endswith("}")
-        bodies = _lines(file, encoding) if by_line else _document(file, encoding)
-        return _requests(bodies, f"{file.name}, {'line' if by_line else 'request'}", now, faults, query)
-    heading = first.strip('"').lower()
-    if not (_ONE_CELL.fullmatch(first) and (heading in _HEADINGS or text_key(heading))):
-        return _table(file, reading, now)
-    key = _bundle_key if heading == "bundle" else text_key
-    entries = islice((line.strip('"') for _, line in _lines(file, encoding)), int(heading in _HEADINGS), None)
-    return (Item(entry, key(entry), EVERY_FIELD.from_row({}, now)) for entry in entries)
+    line: int
 
 
 class Listed(NamedTuple):
@@ -69,14 +64,44 @@ class Listed(NamedTuple):
     unreadable: int
 
 
+def read_items(file: File, reading: Reading, now: float, faults: list[str], query: object = None) -> Iterator[Item]:
+    """Read a file of any of the three kinds.
+
+    Args:
+        now: The time of items that have none.
+        faults: A bad request is skipped, and its cause is added here.
+        query: The query that requests are scored with, since it may name their exchange.
+    """
+    if remote_uri(file.path):
+        return _remote_items(file, reading, now, faults, query)
+    if reading.column or first_bytes(file).startswith((PARQUET, *WORKBOOKS)):
+        return _table_items(file, reading, now)
+    encoding = find_encoding(file, reading.encoding)
+    with open_text(file, encoding) as text:
+        sample = text.read(_SAMPLE_LENGTH).lstrip(_LEADING_SPACE)
+    if not sample:
+        raise BidscoreError(f"{file.name} holds no domain or bid request")
+    first_line = sample.partition("\n")[0].strip()
+    is_json_table = '"imp"' not in sample and _FLAT_JSON_ROW.match(sample)
+    if starts_like_json(sample) and not is_json_table:
+        if first_line.startswith("{") and first_line.endswith("}"):
+            return _request_items(_lines(file, encoding), f"{file.name}, line", now, faults, query)
+        return _request_items(_document_requests(file, encoding), f"{file.name}, request", now, faults, query)
+    first_entry = first_line.strip('"').lower()
+    if _ONE_CELL.fullmatch(first_line) and (first_entry in _LIST_HEADINGS or text_key(first_entry)):
+        return _list_items(_lines(file, encoding), first_entry, now)
+    return _table_items(file, reading, now)
+
+
 def listed_shares(paths: Sequence[Path], reading: Reading) -> Listed:
-    """A domain's traffic is how often the files name it."""
-    faults = list[str]()
+    """Read files of domains, taking how often they name a domain as its traffic."""
+    faults: list[str] = []
     with tempfile.TemporaryDirectory(prefix="bidscore-") as scratch:
         files = find_files(paths, Path(scratch))
         counts = Counter(item.key for file in files for item in read_items(file, reading, 0, faults))
     total = counts.total()
-    return Listed({key: count / total for key, count in counts.items() if key}, counts[None] + len(faults))
+    shares = {key: count / total for key, count in counts.items() if key}
+    return Listed(shares, unreadable=counts[None] + len(faults))
 
 
 def _remote_items(file: File, reading: Reading, now: float, faults: list[str], query: object) -> Iterator[Item]:
@@ -86,38 +111,17 @@ def _remote_items(file: File, reading: Reading, now: float, faults: list[str], q
         yield from read_items(copy, reading, now, faults, query)
 
 
-def _bundle_key(text: str) -> str | None:
-    return app_key(text.removeprefix("app:"))
+def _list_items(lines: NumberedTexts, first_entry: str, now: float) -> Iterator[Item]:
+    """Read a list with one entry on each line. The first may be a heading."""
+    heading_lines = 1 if first_entry in _LIST_HEADINGS else 0
+    context = EVERY_FIELD.from_row({}, now)
+    for number, line in islice(lines, heading_lines, None):
+        entry = line.strip('"')
+        key = app_key(entry.removeprefix("app:")) if first_entry == "bundle" else text_key(entry)
+        yield Item(entry, key, context, number)
 
 
-def _holds_rows(start: str) -> bool:
-    """Whether the JSON is a table's, with a heading that comes before any nested value, and no impression."""
-    return '"imp"' not in start and bool(re.match(rf'(?i)[\[\s]*{{[^{{]*"({"|".join(_HEADINGS)})"\s*:', start))
-
-
-def _lines(file: File, encoding: str) -> Iterator[tuple[int, str]]:
-    lines = (line.strip() for block in text_blocks(file, encoding) for line in block.split("\n")[:-1])
-    return ((number, line) for number, line in enumerate(lines, 1) if line)
-
-
-def _document(file: File, encoding: str) -> Iterator[tuple[int, str]]:
-    """One request over several lines, or a JSON list of them."""
-    with open_text(file, encoding) as opened:
-        text = opened.read(MAX_DOCUMENT_LENGTH).lstrip("\ufeff \t\n")
-        if opened.read(1):
-            raise BidscoreError(
-                f"{file.name} is JSON of over {MAX_DOCUMENT_LENGTH >> 20} MB: put a request on each line"
-            )
-    try:
-        requests = msgspec.json.decode(text if text.startswith("[") else f"[{text}]", type=list[msgspec.Raw])
-    except JSON_FAULTS as fault:
-        raise not_json(fault) from None
-    return enumerate((bytes(request).decode() for request in requests), 1)
-
-
-def _requests(
-    bodies: Iterator[tuple[int, str]], place: str, now: float, faults: list[str], query: object
-) -> Iterator[Item]:
+def _request_items(bodies: NumberedTexts, place: str, now: float, faults: list[str], query: object) -> Iterator[Item]:
     for number, body in bodies:
         try:
             request = parse_request(body.encode())
@@ -125,14 +129,36 @@ def _requests(
             faults.append(f"{place} {number}: {fault}")
         else:
             assert request.imp
+            key, _ = request_inventory(request)
             context = EVERY_FIELD.from_request(request, request.imp[0], now, query)
-            yield Item(str(request.id), request_inventory(request)[0], context)
+            yield Item(str(request.id), key, context, number)
 
 
-def _table(file: File, reading: Reading, now: float) -> Iterator[Item]:
+def _table_items(file: File, reading: Reading, now: float) -> Iterator[Item]:
     from bidscore_training.logs.workspace import inventory_rows
+    from bidscore_training.times import MICROSECONDS
 
     for row in inventory_rows(file, reading):
-        seconds = now if row["timestamp"] is None else row["timestamp"] / 1e6
-        context = EVERY_FIELD.from_row(row, seconds)
-        yield Item(row["id"] or row["domain"].removeprefix("app:"), text_key(row["domain"]), context)
+        seconds = now if row["timestamp"] is None else row["timestamp"] / MICROSECONDS
+        item_id = row["id"] or row["domain"].removeprefix("app:")
+        yield Item(item_id, text_key(row["domain"]), EVERY_FIELD.from_row(row, seconds), row["line"])
+
+
+def _lines(file: File, encoding: str) -> NumberedTexts:
+    """Give the lines that are not blank, with their numbers."""
+    lines = (line.strip() for block in text_blocks(file, encoding) for line in block.split("\n")[:-1])
+    return ((number, line) for number, line in enumerate(lines, 1) if line)
+
+
+def _document_requests(file: File, encoding: str) -> NumberedTexts:
+    """Split a file that is one JSON document: a single request over several lines, or a list of requests."""
+    with open_text(file, encoding) as opened:
+        text = opened.read(MAX_DOCUMENT_LENGTH).lstrip(_LEADING_SPACE)
+        if opened.read(1):
+            megabytes = MAX_DOCUMENT_LENGTH >> 20
+            raise BidscoreError(f"{file.name} is JSON of over {megabytes} MB: put a request on each line")
+    try:
+        requests = msgspec.json.decode(text if text.startswith("[") else f"[{text}]", type=list[msgspec.Raw])
+    except JSON_FAULTS as fault:
+        raise not_json(fault) from None
+    return enumerate((bytes(request).decode() for request in requests), 1)

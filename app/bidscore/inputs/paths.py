@@ -1,4 +1,4 @@
-"""From what was typed to files: folders, globs, pipes and object stores."""
+"""Finds the files that a typed path stands for: a file, a folder, a glob, a pipe, or a path in an object store."""
 
 import glob
 import re
@@ -12,9 +12,10 @@ from typing import NamedTuple
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 
-STANDARD_INPUT = Path("/dev/stdin")  # which the command line also calls -
-_NOT_DATA = (".", "_", "~$")  # hidden files, Spark's markers and Excel's locks
-# These tables keep the files that they have replaced, and only their own logs say which.
+STANDARD_INPUT = Path("/dev/stdin")  # The command line also calls it -.
+TABLES_FOLDER_PREFIX = "bidscore-tables-"  # Such a temporary folder holds DataFrames that were written as files.
+_NOT_DATA_PREFIXES = (".", "_", "~$")  # These are hidden files, Spark's markers and Excel's locks.
+# These tables keep the files that they have replaced, so reading the whole folder would count rows twice.
 _VERSIONED_TABLES = {
     "Delta": re.compile(r"(^|/)_delta_log/"),
     "Hudi": re.compile(r"(^|/)\.hoodie/"),
@@ -23,7 +24,11 @@ _VERSIONED_TABLES = {
 
 
 class Part(NamedTuple):
-    """A range of a file's bytes. `lines_before` counts the lines between the headings and `start`."""
+    """A range of a large file's bytes, which one Spark task reads together with the file's headings.
+
+    Attributes:
+        lines_before: How many lines lie between the headings and `start`, so that messages can number lines.
+    """
 
     headings_end: int
     start: int
@@ -33,7 +38,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class File:
-    """`name` is what messages call it, which for an object is its URI."""
+    """A file to read. `name` is what messages call it: the path as it was typed, or an object's URI."""
 
     path: Path
     name: str
@@ -42,14 +47,14 @@ class File:
 
 
 class Member(NamedTuple):
-    """A file, and the names that lead to it from the folder that was given."""
+    """A file inside a folder, with the names that lead from that folder to it."""
 
     file: File
     names: tuple[str, ...]
 
 
 def remote_uri(path: Path) -> str | None:
-    """The URI of a path in an object store. A Path keeps only one of its two slashes."""
+    """Give the URI of a path in an object store, or None for a local one. A Path has lost one slash of "://"."""
     scheme, _, rest = str(path).partition(":/")
     if scheme not in ("s3", "s3a", "gs"):
         return None
@@ -58,63 +63,72 @@ def remote_uri(path: Path) -> str | None:
     return f"{scheme.removesuffix('a')}://{rest}"
 
 
-def find_files(given: Sequence[Path], scratch: Path) -> list[File]:
-    """Each file once. A pipe is copied to `scratch`, since files are read more than once."""
-    found: dict[Path, File] = {}
-    for path in given:
-        for file in _files(path, scratch):
-            if found.setdefault(file.path, file) is not file:
+def find_files(paths: Sequence[Path], scratch: Path) -> list[File]:
+    """List the files that the paths stand for, each once. A pipe is copied to `scratch`, to be read more than once."""
+    files: dict[Path, File] = {}
+    for path in paths:
+        for file in _files_of(path, scratch):
+            if file.path in files:
                 note(f"Skipped {file.name}: it was named twice.")
-    return list(found.values())
+            else:
+                files[file.path] = file
+    return list(files.values())
 
 
-def _files(path: Path, scratch: Path) -> list[File]:
+def _files_of(path: Path, scratch: Path) -> list[File]:
     if uri := remote_uri(path):
         from bidscore_training.logs.storage import remote_members
 
         return _data_files(uri, remote_members(uri))
     if path == STANDARD_INPUT or path.is_fifo():
-        return [_copy_of_pipe(path, scratch / f"pipe-{len(list(scratch.glob('pipe-*')))}")]
+        earlier_pipes = len(list(scratch.glob("pipe-*")))
+        return [_copy_pipe(path, scratch / f"pipe-{earlier_pipes}")]
     if path.is_file():
-        return [_local(path)]
+        return [_local_file(path)]
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    members = [
-        Member(_local(each), each.relative_to(match).parts or (each.name,))
-        for match in matches
-        for each in (sorted(match.rglob("*")) if match.is_dir() else [match])
-        if each.is_file()
-    ]
+    members = [member for match in matches for member in _local_members(match)]
     if matches and not members:
         raise BidscoreError(f"{path} is empty")
     return _data_files(str(path), members)
 
 
-def _data_files(given: str, members: Sequence[Member]) -> list[File]:
+def _local_members(match: Path) -> list[Member]:
+    """List every file under a folder, or the one file that `match` is."""
+    paths = sorted(match.rglob("*")) if match.is_dir() else [match]
+    return [
+        Member(_local_file(path), path.relative_to(match).parts or (path.name,)) for path in paths if path.is_file()
+    ]
+
+
+def _data_files(typed_path: str, members: Sequence[Member]) -> list[File]:
+    """Keep the members that hold data."""
     if not members:
-        raise BidscoreError(f"{given} cannot be read: No such file or directory")
+        raise BidscoreError(f"{typed_path} cannot be read: No such file or directory")
     files = []
     for file, names in members:
-        for table, marker in _VERSIONED_TABLES.items():
+        for table_format, marker in _VERSIONED_TABLES.items():
             if marker.search(file.name):
                 raise BidscoreError(
-                    f"{given} holds a table in {table} format, whose folder keeps rows that were removed: "
+                    f"{typed_path} holds a table in {table_format} format, whose folder keeps rows that were removed: "
                     "export its current rows to Parquet"
                 )
-        if not any(name.startswith(_NOT_DATA) for name in names):
-            if file.size:
-                files.append(file)
-            else:
-                note(f"Skipped {file.name}: it is empty.")
+        if any(name.startswith(_NOT_DATA_PREFIXES) for name in names):
+            continue
+        if file.size:
+            files.append(file)
+        else:
+            note(f"Skipped {file.name}: it is empty.")
     if not files:
-        raise BidscoreError(f"{given} is empty")
+        raise BidscoreError(f"{typed_path} is empty")
     return list(dict.fromkeys(files))
 
 
-def _local(path: Path) -> File:
-    return File(path.resolve(), str(path), path.stat().st_size)
+def _local_file(path: Path) -> File:
+    name = path.name if path.parent.name.startswith(TABLES_FOLDER_PREFIX) else str(path)
+    return File(path.resolve(), name, path.stat().st_size)
 
 
-def _copy_of_pipe(path: Path, copy: Path) -> File:
+def _copy_pipe(path: Path, copy: Path) -> File:
     with copy.open("wb") as target:
         if path == STANDARD_INPUT:
             shutil.copyfileobj(sys.stdin.buffer, target)

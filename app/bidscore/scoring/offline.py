@@ -1,47 +1,89 @@
-"""Scores files of domains or bid requests, and writes CSV."""
+"""Scores files and tables of domains or bid requests, with no server."""
 
+import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from bidscore.console import note
 from bidscore.errors import BidscoreError
-from bidscore.inputs.inventory import read_items
+from bidscore.inputs.inventory import Item, read_items
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import find_files
+from bidscore.inputs.tables import Source, table_files
+from bidscore.scoring.bids import Ranking
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
 from bidscore.spreadsheets import write_rows
 
-_KEYS_AT_ONCE = 256
+_ITEMS_AT_ONCE = 256
+_ITEM_COLUMNS = ("id", "key", "basis")
+_NUMBER_COLUMNS = ("probability", "lift", "percentile", "cpm")
 
 
 def score_files(model: Model, paths: Sequence[Path], reading: Reading, query: Query, output: TextIO) -> None:
-    """A bad request is reported and the rest are scored; the command then fails."""
+    """Write the scores of files as CSV. A bad request is reported and the rest are scored; this then raises."""
+    faults: list[str] = []
+    ranked = _rank_files(model, paths, reading, query, faults)
+    if first := next(ranked, None):
+        score_columns = _score_columns(model)
+        values_of = attrgetter(*score_columns)
+        write_rows(output, [(*_ITEM_COLUMNS, *score_columns)])
+        for item, ranking in chain([first], ranked):
+            write_rows(
+                output, [(item.id, item.key or "", ranking.basis, *values_of(score)) for score in ranking.scores]
+            )
+    _require_no_faults(faults)
+    if not first:
+        raise BidscoreError("there is nothing to score")
+
+
+def score_table(model: Model, source: Source, reading: Reading, query: Query) -> Any:
+    """Give the scores of a table as an Arrow table, or as a pandas DataFrame when the source is one."""
+    import pyarrow as pa
+
+    faults: list[str] = []
+    score_columns = _score_columns(model)
+    values_of = attrgetter(*score_columns)
+    with table_files() as tables:
+        rows = [
+            (item.line - 1, item.id, item.key, ranking.basis, *values_of(score))
+            for item, ranking in _rank_files(model, tables.paths(source, "inventory"), reading, query, faults)
+            for score in ranking.scores
+        ]
+    _require_no_faults(faults)
+    types = {"row": pa.int64()}
+    for name in (*_ITEM_COLUMNS, *score_columns):
+        types[name] = pa.float64() if name in _NUMBER_COLUMNS else pa.string()
+    table = pa.Table.from_struct_array(pa.array(rows, pa.struct(types)))
+    pandas = sys.modules.get("pandas")
+    return table.to_pandas() if pandas and isinstance(source, pandas.DataFrame) else table
+
+
+def _score_columns(model: Model) -> list[str]:
+    return ["campaign", *(name for name in _NUMBER_COLUMNS if name != "cpm" or model.pricings)]
+
+
+def _rank_files(
+    model: Model, paths: Sequence[Path], reading: Reading, query: Query, faults: list[str]
+) -> Iterator[tuple[Item, Ranking]]:
     if unknown := [name for name in query.campaigns or () if name not in model.columns]:
         note(f"Not in the model: {', '.join(unknown)}")
-    faults, now, started = list[str](), time.time() if query.at is None else query.at, False
-    columns = ["campaign", "probability", "lift", "percentile", *(["cpm"] if model.pricings else [])]
-    numbers_of = attrgetter(*columns)
+    now = time.time() if query.at is None else query.at
     with tempfile.TemporaryDirectory(prefix="bidscore-") as scratch:
-        items = (
-            item for file in find_files(paths, Path(scratch)) for item in read_items(file, reading, now, faults, query)
-        )
-        while some := list(islice(items, _KEYS_AT_ONCE)):
-            if not started:
-                write_rows(output, [("id", "key", "basis", *columns)])
-                started = True
-            contexts = [item.context for item in some] if query.context else []
-            for item, ranking in zip(
-                some, model.scorer.rank([item.key for item in some], query, contexts), strict=True
-            ):
-                start = (item.id, item.key or "", ranking.basis)
-                write_rows(output, ((*start, *numbers_of(score)) for score in ranking.scores))
+        files = find_files(paths, Path(scratch))
+        items = (item for file in files for item in read_items(file, reading, now, faults, query))
+        while batch := list(islice(items, _ITEMS_AT_ONCE)):
+            contexts = [item.context for item in batch] if query.context else []
+            yield from zip(batch, model.scorer.rank([item.key for item in batch], query, contexts), strict=True)
+
+
+def _require_no_faults(faults: list[str]) -> None:
     for cause in faults:
         note(cause)
-    if faults or not started:
-        raise BidscoreError(f"{len(faults)} requests could not be scored" if faults else "there is nothing to score")
+    if faults:
+        raise BidscoreError(f"{len(faults)} requests could not be scored")

@@ -22,14 +22,14 @@ from bidscore.server.listening import BACKLOG, bind_shared, host_and_port, liste
 from bidscore.server.worker import MAX_FINISH_SECONDS, Supervision, run_worker
 from bidscore.serving.keys import KeyFile
 from bidscore.serving.logs import configure_logs, event
-from bidscore.serving.metrics import shared_memory
+from bidscore.serving.series import shared_memory
 from bidscore.serving.settings import Settings
 from bidscore.serving.shared_keys import SharedKeys
 
 _EXIT_CANNOT_START = 2
 _CHECK_SECONDS = 0.1
-_MIN_RESTART_SECONDS = 1  # between two starts in one worker's place
-_MAX_START_SECONDS = 600  # to load the first version
+_MIN_RESTART_SECONDS = 1  # A worker that keeps dying is started no more often than this.
+_MAX_START_SECONDS = 600  # A worker has this long to load its first version.
 _MAX_EXIT_SECONDS = 3
 # Other systems accept SO_REUSEPORT and then give every connection to one socket.
 _KERNEL_BALANCES = sys.platform == "linux"
@@ -59,6 +59,8 @@ def serve(settings: Settings, announce: Callable[[str], None] | None = None) -> 
 
 @dataclass
 class _WorkerProcess:
+    """What the supervisor knows of one worker. `heartbeat` is the count of ticks that it last saw."""
+
     number: int
     process: BaseProcess
     started_at: float
@@ -69,7 +71,10 @@ class _WorkerProcess:
 
 
 class Supervisor:
-    """On Linux each worker has a socket of its own, which leaves the port when the worker does."""
+    """Runs several worker processes on one port.
+
+    On Linux each worker has a socket of its own, so a dead worker's share of new connections goes to the others.
+    """
 
     def __init__(self, settings: Settings, listener: socket.socket, key_file: KeyFile | None) -> None:
         self._settings = settings
@@ -82,8 +87,9 @@ class Supervisor:
         self._port = reserve(listener) if _KERNEL_BALANCES else listener
 
     def run(self, on_listening: Callable[[], None]) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._on_signal)
+        """Start the workers, watch them until SIGTERM or SIGINT, and then stop them."""
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(signal_number, self._on_signal)
         try:
             for worker_number in range(self._settings.workers):
                 self._workers.append(self._start(worker_number, is_replacement=False))

@@ -27,10 +27,11 @@ from bidscore.serving.shared_keys import SharedKeys
 if TYPE_CHECKING:
     from bidscore.artf.server import ArtfServer
 
-MAX_FINISH_SECONDS = 15  # for the requests that are in flight when the drain ends
+MAX_FINISH_SECONDS = 15  # Requests that are in flight when the drain ends have this long.
 _TICK_SECONDS = 0.1
-_TICKS_PER_SWEEP = 5
-_SWITCH_SECONDS = 0.0001  # the longest that Python code in the reloading thread keeps the loop waiting at a time
+_TICKS_PER_TIMEOUT_CHECK = 5
+_SWITCH_SECONDS = 0.0001  # Python code in the reloading thread keeps the loop waiting for this long at most.
+_GC_THRESHOLDS = (5000, 20, 50)  # Requests make no cycles, so the collector can run less often than is usual.
 
 
 class Supervision(NamedTuple):
@@ -39,11 +40,13 @@ class Supervision(NamedTuple):
     supervisor_pid: int
     number: int
     metrics_memory: Any
-    heartbeats: Any  # each worker's count of its ticks
+    heartbeats: Any  # Each worker counts its ticks here, so that a frozen one shows.
     keys: SharedKeys | None
 
 
 class Worker:
+    """Serves HTTP, and gRPC if it is on. After a signal it drains: it says that it is not ready, but still answers."""
+
     def __init__(self, service: Service, supervision: Supervision | None) -> None:
         self._service = service
         self._supervision = supervision
@@ -59,6 +62,7 @@ class Worker:
         self._service.draining = True
 
     async def serve(self, listener: socket.socket, on_start: Callable[[], None] | None) -> None:
+        """Answer until a signal comes, then drain, and then finish what is in flight."""
         acceptor = Acceptor(listener, self._state)
         self._artf = _start_artf(self._service)
         event("worker started")
@@ -77,11 +81,12 @@ class Worker:
         """Answer what is in flight, closing each connection when it is idle."""
         connections = self._state.connections
         give_up_at = monotonic() + MAX_FINISH_SECONDS
-        await self._tick(acceptor)  # lets the connections that were accepted last be read
+        await self._tick(acceptor)  # The connections that were accepted last may not have been read yet.
         while connections and monotonic() < give_up_at and not self._stop_now:
             self._state.outbox.flush()
-            for connection in [each for each in connections if each.is_idle]:
-                connection.abort()
+            for connection in list(connections):
+                if connection.is_idle:
+                    connection.abort()
             await self._tick(acceptor)
         for connection in list(connections):
             connection.abort()
@@ -94,7 +99,7 @@ class Worker:
         acceptor.make_room(now)
         if self._artf:
             self._artf.update_health()
-        if self._ticks % _TICKS_PER_SWEEP == 0:
+        if self._ticks % _TICKS_PER_TIMEOUT_CHECK == 0:
             for connection in list(self._state.connections):
                 connection.check_timeouts(now)
         if self._supervision:
@@ -129,12 +134,13 @@ def run_worker(
     reloader.load_first()
     worker = Worker(service, supervision)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()  # a full collection of all that was imported would stall bids
-    gc.set_threshold(5000, 20, 50)
+    gc.freeze()  # A full collection of all that was imported would stall bids.
+    gc.set_threshold(*_GC_THRESHOLDS)
     with ExitStack() as cleanup:
-        cleanup.callback(gc.unfreeze)  # native libraries report what is still frozen at exit as leaks
-        for number in (signal.SIGTERM, signal.SIGINT):
-            cleanup.callback(signal.signal, number, signal.signal(number, worker.on_signal))
+        cleanup.callback(gc.unfreeze)  # Native libraries report what is still frozen at exit as leaks.
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            earlier_handler = signal.signal(signal_number, worker.on_signal)
+            cleanup.callback(signal.signal, signal_number, earlier_handler)
         cleanup.enter_context(reloader.following())
         uvloop.run(worker.serve(listener, on_start))
     event("worker stopped")

@@ -12,6 +12,8 @@ from bidscore.scoring.runtime import Provider
 
 
 class Settings(BaseSettings):
+    """Every setting with its default. `bidscore serve --help` describes them."""
+
     model_config = SettingsConfigDict(env_prefix="BIDSCORE_", env_ignore_empty=True, allow_inf_nan=False, frozen=True)
 
     artifacts: Path = Path("artifacts")
@@ -24,7 +26,7 @@ class Settings(BaseSettings):
     bid_budget_ms: float = Field(10, gt=0)
     session_budget_ms: float = Field(50, gt=0)
     batch_budget_ms: float = Field(1000, gt=0)
-    cache_size: int = Field(0, ge=0)  # accepted for the scripts that set it; answers are not cached
+    cache_size: int = Field(0, ge=0)  # Answers are not cached, but scripts may still set this.
     api_keys: Path | None = None
     reload_seconds: float = Field(0.5, gt=0)
     read_timeout_seconds: float = Field(10, gt=0)
@@ -40,7 +42,7 @@ class Settings(BaseSettings):
 
 
 def load_settings(**flags: Any) -> Settings:
-    """Flags win over variables. Every fault is reported at once."""
+    """Read the settings from the flags, and else from the variables. Every fault is reported at once."""
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as faults:

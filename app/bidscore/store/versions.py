@@ -1,8 +1,9 @@
-"""The store: immutable versions, the parts that they share, and the pointer to the one that serves."""
+"""The model store: immutable versions, the parts that they share, and the pointer to the version that serves."""
 
 import hashlib
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -12,31 +13,42 @@ import msgspec
 from msgspec import Struct
 
 from bidscore.errors import StoreError
+from bidscore.inputs.paths import remote_uri
 from bidscore.store import files
 from bidscore.store.formats import Format, decode_versioned
 from bidscore.store.manifest import FileName, Manifest, Part
 
-_VERSION_NAME = re.compile(r"\w[\w.-]*")
-_HISTORY = 100
+VERSION_NAME = re.compile(r"\w[\w.-]*")
+POINTER_FILE = "current.json"
+_MANIFEST_FILE = "manifest.json"
+_CHECKSUM_FILE = "manifest.sha256"
+MANIFEST_FILES = (_MANIFEST_FILE, _CHECKSUM_FILE)
+_MAX_HISTORY = 100
+_PART_ID_LENGTH = 32
 
 
 class Pointer(Struct):
-    """The serving version is the last; a rollback returns to the one before it."""
+    """The published versions, oldest first. The last one serves, and a rollback returns to the one before it."""
 
     format_version: int = Format.POINTER.number
     history: list[FileName] = []
 
 
 class Store:
+    """A folder of model versions. Nothing is created until something is written."""
+
     def __init__(self, root: Path) -> None:
+        if uri := remote_uri(root):
+            raise StoreError(f"a store must be a folder: copy {uri} to one with `bidscore models sync`")
         self.root = root
         self.parts = root / "parts"
         self.versions = root / "versions"
         self.training = root / "training"
         self.examples = self.training / "examples"
-        self._pointer = root / "current.json"
+        self._pointer = root / POINTER_FILE
 
     def history(self) -> list[str]:
+        """Give the published versions, oldest first."""
         try:
             content = self._pointer.read_bytes()
         except FileNotFoundError:
@@ -44,93 +56,122 @@ class Store:
         return decode_versioned(content, Pointer, Format.POINTER, str(self._pointer)).history
 
     def current(self) -> str | None:
+        """Give the name of the version that serves, if one is published."""
         history = self.history()
         return history[-1] if history else None
 
     def version_names(self) -> list[str]:
+        """Give every stored version, published or not, oldest first."""
         return sorted(path.name for path in self.versions.glob("[!.]*") if path.is_dir())
 
     def manifest(self, version: str | None = None) -> Manifest:
+        """Read and check the manifest of a version, or of the current one."""
         version = version or self.current()
         if version is None:
             raise StoreError(f"no model is published in {self.root}: run `bidscore train`, or pass --artifacts")
         folder = self.versions / version
-        if not _VERSION_NAME.fullmatch(version) or not folder.is_dir():
+        if not VERSION_NAME.fullmatch(version) or not folder.is_dir():
             raise StoreError(f"there is no version {version} in {self.root}: see `bidscore models list`")
         try:
-            content, expected = (folder / "manifest.json").read_bytes(), (folder / "manifest.sha256").read_bytes()
+            content = (folder / _MANIFEST_FILE).read_bytes()
+            stored_checksum = (folder / _CHECKSUM_FILE).read_bytes().strip()
         except OSError as fault:
             raise StoreError(f"version {version} is incomplete: {fault.strerror}: {fault.filename}") from None
         manifest = decode_versioned(content, Manifest, Format.MANIFEST, f"the manifest of version {version}")
-        if hashlib.sha256(content).hexdigest().encode() != expected.strip():
+        if hashlib.sha256(content).hexdigest().encode() != stored_checksum:
             raise StoreError(f"the manifest of version {version} is damaged: its checksum does not match")
         manifest.require_readable_parts()
         return manifest
 
     def current_or_empty(self) -> Manifest:
+        """Give the current manifest, or an empty one in a new store."""
         version = self.current()
         return self.manifest(version) if version else Manifest()
 
     def folder(self, part: Part) -> Path:
+        """Give the folder that holds a part's files."""
         return self.parts / part.id
 
     def verify(self, part: Part) -> None:
+        """Raise StoreError unless each of a part's files matches its checksum."""
         files.verify(self.folder(part), part.files)
 
     def is_whole(self, part: Part) -> bool:
+        """Say whether the part is stored and undamaged."""
         try:
             self.verify(part)
         except StoreError:
             return False
         return True
 
+    def copy_part(self, part: Part, folder: Path) -> None:
+        """Check a part's files, and copy them into a folder."""
+        self.verify(part)
+        for name in part.files:
+            shutil.copyfile(self.folder(part) / name, folder / name)
+
     def writing(self) -> AbstractContextManager[None]:
-        """Held while adding parts. Writers run side by side; `prune` waits until there are none."""
+        """Give the lock to hold while adding parts. Writers share it, and `prune` waits until there are none."""
         return self.lock("writers", shared=True)
 
     def lock(self, name: str, *, shared: bool = False) -> AbstractContextManager[None]:
+        """Give one of the locks that processes using this store wait for."""
         return files.locked(self.root / "locks" / name, shared=shared)
 
     def add_part(self, write: Callable[[Path], object], format_version: int = 1) -> Part:
-        """Store the files that `write` puts in the folder that it is given, or reuse an equal part."""
-        with files.staging(self.parts) as folder:
-            write(folder)
-            sums = files.checksums(folder)
-            part = Part(hashlib.sha256(msgspec.json.encode(sums)).hexdigest()[:32], sums, format_version)
+        """Store the files that `write` puts in the folder that it is given. An equal part is reused."""
+        with files.staging(self.parts) as draft:
+            write(draft)
+            checksums = files.checksums(draft)
+            part_id = hashlib.sha256(msgspec.json.encode(checksums)).hexdigest()[:_PART_ID_LENGTH]
+            part = Part(part_id, checksums, format_version)
             with self.lock("parts"):
                 if not self.is_whole(part):
-                    if self.folder(part).exists():
-                        files.discard(self.folder(part))
-                    files.seal(folder, self.folder(part))
+                    _replace_folder(draft, self.folder(part))
         return part
 
     def commit(self, change: Callable[[Manifest], Manifest], *, publish: bool = True) -> Manifest:
-        """Apply `change` to whatever is current at this moment, so that two trainers lose nothing of each other's."""
+        """Store the version that `change` makes from the current one, and publish it unless told not to.
+
+        The change is applied under a lock, to whatever is current then, so two trainers lose none of each other's work.
+        """
         with self.lock("pointer"):
             now = time.time()
-            stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
-            version = f"{stamp}-{int(now % 1 * 1000):03}{secrets.token_hex(2)}"
             manifest = msgspec.structs.replace(
-                change(self.current_or_empty()), format_version=Format.MANIFEST.number, version=version, created_at=now
+                change(self.current_or_empty()),
+                format_version=Format.MANIFEST.number,
+                version=_new_version_name(now),
+                created_at=now,
             )
             self.add_manifest(manifest)
             if publish:
-                self.point_at([*self.history(), version])
+                self.point_at([*self.history(), manifest.version])
         return manifest
 
     def add_manifest(self, manifest: Manifest) -> None:
-        content = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
-        destination = self.versions / manifest.version
+        """Store a version without publishing it. A damaged copy of the same version is replaced."""
         with suppress(StoreError):
             if self.manifest(manifest.version) == manifest:
                 return
-        with files.staging(self.versions) as folder:
-            (folder / "manifest.json").write_bytes(content)
-            (folder / "manifest.sha256").write_text(hashlib.sha256(content).hexdigest() + "\n")
-            if destination.exists():
-                files.discard(destination)
-            files.seal(folder, destination)
+        content = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
+        with files.staging(self.versions) as draft:
+            (draft / _MANIFEST_FILE).write_bytes(content)
+            (draft / _CHECKSUM_FILE).write_text(hashlib.sha256(content).hexdigest() + "\n")
+            _replace_folder(draft, self.versions / manifest.version)
 
     def point_at(self, history: list[str]) -> None:
-        """The caller holds the pointer's lock."""
-        files.write_atomically(self._pointer, msgspec.json.encode(Pointer(history=history[-_HISTORY:])))
+        """Replace the list of published versions. The caller must hold the lock named "pointer"."""
+        files.write_atomically(self._pointer, msgspec.json.encode(Pointer(history=history[-_MAX_HISTORY:])))
+
+
+def _new_version_name(now: float) -> str:
+    """Make a name that sorts by time, to the millisecond, and ends in four random digits."""
+    seconds = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    milliseconds = int(now % 1 * 1000)
+    return f"{seconds}-{milliseconds:03}{secrets.token_hex(2)}"
+
+
+def _replace_folder(draft: Path, destination: Path) -> None:
+    if destination.exists():
+        files.discard(destination)
+    files.seal(draft, destination)

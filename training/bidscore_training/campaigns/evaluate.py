@@ -1,4 +1,4 @@
-"""How a stored version does on labelled data, scored as the server would."""
+"""Measures a stored version on labelled data, scoring each example as the server would."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 from scipy.special import xlog1py, xlogy
 
-from bidscore.answers import SEEDED, CampaignSummary
-from bidscore.arrays import Floats
+from bidscore.answers import SEEDED
+from bidscore.arrays import Float64s, Floats
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.scoring.bids import BidModel
@@ -17,25 +17,25 @@ from bidscore.scoring.model import Model
 from bidscore.store.manifest import Campaign
 from bidscore.store.versions import Store
 from bidscore_training import metrics
-from bidscore_training.campaigns.archive import Archive
-from bidscore_training.campaigns.counts import NO_DAY, Counts, Goal
+from bidscore_training.campaigns.counts import Counts, Goal
+from bidscore_training.campaigns.overlap import was_trained_on
 from bidscore_training.logs.workspace import Workspace
 
 _TALLIES_AT_ONCE = 512
-_MAX_EARLIER_SHARE = 0.05  # of dated examples, which may lie in the days that were trained on
-_MIN_CONTAINED_SHARE = 0.98  # of undated examples that the training counts could hold, at which they are the same
-_MIN_TELLING_KEYS = 10
 _MAX_NAMED = 5
+# A probability of exactly 0 or 1 would give an infinite loss.
+_MIN_PROBABILITY = 1e-12
+_MAX_PROBABILITY = 1 - 1e-7
 
 
 @dataclass(frozen=True)
 class CampaignResult:
-    """The ranking figures are None when the examples lack one of the classes.
+    """One campaign's figures. `auc` and `lift_at_1` are None when the examples are all positive or all negative.
 
     Attributes:
-        flat_log_loss: That of the campaign's base rate, for comparison.
-        predicted: The sum of the probabilities, by weight, which should be near `observed`.
-        calibration: `predicted` over `observed`.
+        flat_log_loss: The log loss of predicting the campaign's base rate everywhere, for comparison.
+        predicted: The weighted sum of the probabilities, which should be near `observed`.
+        calibration: `predicted` divided by `observed`.
         trained_on: Whether these examples seem to overlap those that the campaign was trained on.
     """
 
@@ -54,7 +54,7 @@ class CampaignResult:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`calibration` is over all the campaigns together."""
+    """The figures of every campaign in the examples. `calibration` is over all of them together."""
 
     campaigns: list[CampaignResult]
     mean_auc: float | None
@@ -64,120 +64,126 @@ class Evaluation:
     unknown_campaigns: list[str]
 
 
-def score_tallies(model: BidModel, counts: Counts) -> Floats:
-    """The probability that the server would give each tally."""
-    column = model.columns[counts.campaign]
-    used = [name for name in counts.values if name in model.context_reader.names]
-    inputs = np.column_stack([counts.tallies[name] for name in ("key", *used)])
-    _, first, of_tally = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
-    scores = []
-    for start in range(0, len(first), _TALLIES_AT_ONCE):
-        tallies = counts.tallies[first[start : start + _TALLIES_AT_ONCE]]
-        keys = [counts.keys[key] for key in tallies["key"].tolist()]
-        scores.append(model.probabilities(keys, counts.contexts(tallies))[:, column].copy())
-    return np.concatenate(scores)[of_tally.ravel()]
+class Evaluator:
+    """Measures one version, a campaign at a time. `label` is what its messages call the version, when there are two."""
+
+    def __init__(self, store: Store, model: Model, label: str | None = None) -> None:
+        self._store = store
+        self._model = model
+        self._label = label
+        self._results: list[CampaignResult] = []
+        self._unknown: list[str] = []
+        self._seeded: list[str] = []
+        self._with_other_goal: list[str] = []
+
+    def measure(self, counts: Counts) -> Floats | None:
+        """Record a campaign's figures, and return the probability of each of its tallies, or None if it has none."""
+        if counts.campaign not in self._model.columns:
+            self._unknown.append(counts.campaign)
+            return None
+        if not len(counts.tallies):
+            return None
+        campaign = self._model.campaign(counts.campaign)
+        if campaign.summary.kind == SEEDED:
+            self._seeded.append(counts.campaign)
+        elif campaign.summary.goal != counts.goal:
+            self._with_other_goal.append(counts.campaign)
+        probabilities = score_tallies(self._model.bids, counts)
+        self._results.append(self._result(campaign, counts, probabilities))
+        return probabilities
+
+    def finish(self) -> Evaluation:
+        """Give the figures, and warn of whatever makes them mislead."""
+        results = self._results
+        model_name = self._label or "the model"
+        if not results:
+            raise BidscoreError(f"{model_name} has none of the examples' campaigns ({_first_few(self._unknown)})")
+        if self._unknown:
+            note(f"Not in {model_name}: {', '.join(self._unknown)}")
+        self._warn(self._seeded, "are seeded, and their rates are assumed, so only ranks compare")
+        self._warn(self._with_other_goal, "predict another outcome than these files hold, so only ranks compare")
+        trained_on = [result.campaign for result in results if result.trained_on]
+        self._warn(trained_on, "seem to have been trained on this data, so the figures are too good")
+        observed = sum(result.observed for result in results)
+        predicted = sum(result.predicted for result in results)
+        return Evaluation(
+            campaigns=results,
+            mean_auc=_mean(result.auc for result in results),
+            mean_lift_at_1=_mean(result.lift_at_1 for result in results),
+            mean_log_loss=_mean(result.log_loss for result in results),
+            calibration=predicted / observed if observed else None,
+            unknown_campaigns=self._unknown,
+        )
+
+    def _warn(self, campaigns: list[str], problem: str) -> None:
+        if campaigns:
+            place = f"in {self._label}, " if self._label else ""
+            note(f"Warning: {place}{_first_few(campaigns)} {problem}.")
+
+    def _result(self, campaign: Campaign, counts: Counts, probabilities: Floats) -> CampaignResult:
+        positive = counts.tallies["positive_weight"]
+        negative = counts.tallies["negative_weight"]
+        predicted = float(probabilities @ (positive + negative))
+        observed = float(positive.sum())
+        return CampaignResult(
+            campaign=counts.campaign,
+            examples=round(counts.positives.sum() + counts.negatives.sum()),
+            positives=round(counts.positives.sum()),
+            auc=metrics.auc(probabilities, positive, negative),
+            lift_at_1=metrics.lift_at(probabilities, positive, negative),
+            log_loss=log_loss(probabilities, positive, negative),
+            flat_log_loss=log_loss(campaign.summary.base_rate, positive, negative),
+            predicted=predicted,
+            observed=observed,
+            calibration=predicted / observed if observed else None,
+            trained_on=was_trained_on(self._store, campaign, counts),
+        )
 
 
 def evaluate(store: Store, model: Model, examples: Iterable[Counts]) -> Evaluation:
-    """Measure each campaign, and warn of whatever makes the figures mislead."""
-    campaigns = {each.summary.name: each for each in model.manifest.campaigns()}
-    results = []
-    unknown = []
-    seeded = []
-    mismatched = []
+    """Measure each campaign that has examples."""
+    evaluator = Evaluator(store, model)
     for counts in examples:
-        campaign = campaigns.get(counts.campaign)
-        if campaign is None:
-            unknown.append(counts.campaign)
-        elif len(counts.tallies):
-            if campaign.summary.kind == SEEDED:
-                seeded.append(counts.campaign)
-            elif campaign.summary.goal != counts.goal:
-                mismatched.append(counts.campaign)
-            scores = score_tallies(model.bids, counts)
-            results.append(_result(counts, scores, campaign.summary, was_trained_on(store, campaign, counts)))
-    if not results:
-        raise BidscoreError(f"the model has none of the examples' campaigns ({_some(unknown)})")
-    if unknown:
-        note(f"Not in the model: {', '.join(unknown)}")
-    if seeded:
-        note(f"Warning: {_some(seeded)} are seeded, and their rates are assumed, so only ranks compare.")
-    if mismatched:
-        note(f"Warning: {_some(mismatched)} predict another outcome than these files hold, so only ranks compare.")
-    if overlapping := [each.campaign for each in results if each.trained_on]:
-        note(f"Warning: {_some(overlapping)} seem to have been trained on this data, so the figures are too good.")
-    observed = sum(each.observed for each in results)
-    return Evaluation(
-        campaigns=results,
-        mean_auc=_mean(each.auc for each in results),
-        mean_lift_at_1=_mean(each.lift_at_1 for each in results),
-        mean_log_loss=_mean(each.log_loss for each in results),
-        calibration=sum(each.predicted for each in results) / observed if observed else None,
-        unknown_campaigns=unknown,
-    )
+        evaluator.measure(counts)
+    return evaluator.finish()
+
+
+def score_tallies(model: BidModel, counts: Counts) -> Floats:
+    """Give the probability that the server would give each tally. Tallies with the same inputs are scored once."""
+    column = model.columns[counts.campaign]
+    used_fields = [name for name in counts.values if name in model.context_reader.names]
+    inputs = np.column_stack([counts.tallies[name] for name in ("key", *used_fields)])
+    _, first_tallies, input_of_tally = np.unique(inputs, axis=0, return_index=True, return_inverse=True)
+    batches = []
+    for start in range(0, len(first_tallies), _TALLIES_AT_ONCE):
+        tallies = counts.tallies[first_tallies[start : start + _TALLIES_AT_ONCE]]
+        keys = [counts.keys[key] for key in tallies["key"].tolist()]
+        every_campaign = model.probabilities(keys, counts.contexts(tallies))
+        batches.append(every_campaign[:, column].copy())  # The copy lets the other columns be freed.
+    return np.concatenate(batches)[input_of_tally.ravel()]
+
+
+def log_loss(probabilities: Floats | float, positive: Float64s, negative: Float64s) -> float:
+    """Give the mean of -log(the probability of what happened), over tallies with these weights of each outcome."""
+    bounded = np.clip(probabilities, _MIN_PROBABILITY, _MAX_PROBABILITY)
+    log_likelihood = (xlogy(positive, bounded) + xlog1py(negative, -bounded)).sum()
+    return float(-log_likelihood / (positive + negative).sum())
 
 
 def trained_goal(model: Model, space: Workspace) -> Goal | None:
-    """The goal that the campaigns in the impressions that were read were trained for."""
-    named = set(space.engine.fetch("SELECT DISTINCT campaign FROM impressions")[0].to_pylist())
-    goals = {each.summary.goal for each in model.manifest.campaigns() if each.summary.name in named} - {None}
+    """Give the goal that the campaigns in the workspace's impressions were trained for."""
+    names = set(space.engine.fetch("SELECT DISTINCT campaign FROM impressions")["campaign"].to_pylist())
+    summaries = [campaign.summary for campaign in model.manifest.campaigns()]
+    goals = {summary.goal for summary in summaries if summary.name in names and summary.goal}
     if len(goals) > 1:
         raise BidscoreError("some of these campaigns predict clicks and some conversions: choose with --goal")
     return cast(Goal, goals.pop()) if goals else None
 
 
-def was_trained_on(store: Store, campaign: Campaign, counts: Counts) -> bool:
-    """Whether the examples overlap the campaign's own: by their days, or else by their counts for each key."""
-    tallies = counts.tallies
-    if campaign.last_day is not None and (tallies["day"] != NO_DAY).all():
-        is_earlier = tallies["day"] <= campaign.last_day
-        if counts.data_through and campaign.summary.data_through and campaign.summary.window is None:
-            # The last day may be shared, with training ending where these examples begin.
-            is_earlier &= (tallies["day"] < campaign.last_day) | (counts.data_through <= campaign.summary.data_through)
-        return bool(np.average(is_earlier, weights=tallies["positives"] + tallies["negatives"]) > _MAX_EARLIER_SHARE)
-    outcomes = campaign.outcomes()
-    if not (outcomes and (store.examples / outcomes).exists() and counts.positives.any()):
-        return False
-    trained = Archive(store).counts(outcomes, counts.campaign)
-    if not trained.positives.any():
-        return False
-    return max(_contained_share(counts, trained), _contained_share(trained, counts)) >= _MIN_CONTAINED_SHARE
-
-
-def _contained_share(part: Counts, whole: Counts) -> float:
-    """The share of the keys with positives in `part` that have at least as many in `whole`.
-
-    A few keys cannot tell a part from another sample, so they count only when they agree exactly.
-    """
-    of_whole = dict(zip(whole.keys, whole.positives.tolist(), strict=True))
-    pairs = [(own, of_whole.get(key, 0)) for key, own in zip(part.keys, part.positives.tolist(), strict=True) if own]
-    if sum(other <= 1 for _, other in pairs) < _MIN_TELLING_KEYS:
-        return fmean(own == other for own, other in pairs)
-    return fmean(own <= other for own, other in pairs)
-
-
-def _result(counts: Counts, scores: Floats, summary: CampaignSummary, trained_on: bool) -> CampaignResult:
-    positive, negative = counts.tallies["positive_weight"], counts.tallies["negative_weight"]
-
-    def log_loss(probability: Floats | float) -> float:
-        bounded = np.clip(probability, 1e-12, 1 - 1e-7)
-        return float(-(xlogy(positive, bounded) + xlog1py(negative, -bounded)).sum() / (positive + negative).sum())
-
-    predicted = float(scores @ (positive + negative))
-    observed = float(positive.sum())
-    return CampaignResult(
-        campaign=counts.campaign,
-        examples=round(counts.positives.sum() + counts.negatives.sum()),
-        positives=round(counts.positives.sum()),
-        auc=metrics.auc(scores, positive, negative),
-        lift_at_1=metrics.lift_at(scores, positive, negative),
-        log_loss=log_loss(scores),
-        flat_log_loss=log_loss(summary.base_rate),
-        predicted=predicted,
-        observed=observed,
-        calibration=predicted / observed if observed else None,
-        trained_on=trained_on,
-    )
+def trained_window(model: Model) -> str | None:
+    """Give the conversion window that the campaigns were trained with, if they agree on one."""
+    windows = {campaign.summary.window for campaign in model.manifest.campaigns() if campaign.summary.window}
+    return windows.pop() if len(windows) == 1 else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -185,5 +191,6 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED))
+def _first_few(names: list[str]) -> str:
+    shown = ", ".join(names[:_MAX_NAMED])
+    return shown if len(names) <= _MAX_NAMED else f"{shown} and {len(names) - _MAX_NAMED:,} more"

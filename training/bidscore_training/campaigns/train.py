@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from bidscore.answers import CampaignSummary
 from bidscore.console import note
 from bidscore.errors import BidscoreError
+from bidscore.results import CampaignsResult
 from bidscore.scoring.prices import pricings
 from bidscore.store.formats import Format
 from bidscore.store.manifest import Bids, Campaign, Manifest
@@ -29,7 +29,7 @@ from bidscore_training.embeddings.export import write_embedding
 from bidscore_training.gate import held_back
 from bidscore_training.seeds.given import SeedRequest
 from bidscore_training.seeds.matching import browsing_traffic
-from bidscore_training.seeds.results import SeedsResult, seeds_results
+from bidscore_training.seeds.results import seeds_results
 
 T = TypeVar("T")
 _MAX_NAMED = 10
@@ -42,21 +42,6 @@ class Options:
     threads: int = 1
     publish: bool = True
     force: bool = False
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`skipped` had too little data and `held` were held back, with the reasons. `returned` had been removed."""
-
-    version: str
-    published: bool
-    changed: bool
-    campaigns: list[CampaignSummary]
-    skipped: dict[str, str]
-    held: dict[str, str]
-    context: dict[str, list[str]]
-    returned: list[str]
-    seeds: dict[str, SeedsResult]
 
 
 class _Built(NamedTuple):
@@ -72,7 +57,7 @@ class _CampaignsMovedError(Exception):
 
 def train_campaigns(
     store: Store, examples: Iterable[Counts], options: Options, seeds: SeedRequest | None = None
-) -> Outcome:
+) -> CampaignsResult:
     """Fit today's campaigns, and refit the others too if the embeddings have moved since they were fitted."""
     examples = _started(examples)
     with store.writing(), store.lock("campaigns"):
@@ -126,7 +111,7 @@ def _commit(store: Store, base: Manifest, bids: Bids | None, *, removed: list[st
     return store.commit(change, publish=publish)
 
 
-def _train_on(store: Store, new: Todays, options: Options, base: Manifest) -> Outcome:
+def _train_on(store: Store, new: Todays, options: Options, base: Manifest) -> CampaignsResult:
     earlier = {each.summary.name: each for each in base.campaigns()}
     skipped = new.skipped(earlier)
     if not (new.seeds or any(new.replaces_examples(name, earlier.get(name)) for name in new.jobs)):
@@ -150,7 +135,7 @@ def _train_on(store: Store, new: Todays, options: Options, base: Manifest) -> Ou
         for warning in result.warnings:
             note(f"Warning for {name}: {warning}")
     campaigns = manifest.campaigns()
-    return Outcome(
+    return CampaignsResult(
         version=manifest.version,
         published=options.publish and bids is not None,
         changed=bids is not None,

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from time import monotonic
@@ -17,6 +16,7 @@ from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import STANDARD_INPUT, File
+from bidscore.results import EmbeddingsResult
 from bidscore.store.manifest import Hashing
 from bidscore.store.versions import Store
 from bidscore_training.embeddings.checkpoint import Checkpoint
@@ -36,24 +36,14 @@ _ROWS_TO_JUDGE = 100  # one bad row in a quiet hour must not end a stream
 _NO_PAIRS = "no visitor went to two different domains within --max-gap: widen it, or pass none"
 
 
-@dataclass
-class Outcome:
-    """Guessing gives `chance_loss`. `skipped` counts, by file, the rows that had been learnt from before."""
-
-    chance_loss: float
-    visits: int = 0
-    domains: int = 0
-    epochs: int = 0
-    pairs: int = 0
-    pairs_per_second: int = 0
-    loss: float | None = None
-    skipped: dict[str, int] = field(default_factory=dict)
-
-    def add(self, done: Fit, visits: int, state: State) -> None:
-        self.visits, self.domains = self.visits + visits * bool(done.pairs), len(state.learnt)
-        if done.pairs:
-            self.epochs, self.pairs, self.loss = done.epochs, self.pairs + done.pairs, done.loss
-            self.pairs_per_second = round(done.pairs / done.seconds)
+def _add_fit(result: EmbeddingsResult, done: Fit, visits: int, state: State) -> None:
+    result.domains = len(state.learnt)
+    if done.pairs:
+        result.visits += visits
+        result.epochs = done.epochs
+        result.pairs += done.pairs
+        result.loss = done.loss
+        result.pairs_per_second = round(done.pairs / done.seconds)
 
 
 class Trainer:
@@ -63,11 +53,11 @@ class Trainer:
         self, store: Store, max_gap: int | None, sizes: dict[str, int], options: Options, *, fresh: bool
     ) -> None:
         self._checkpoint, self._max_gap, self._sizes, self._options = Checkpoint(store), max_gap, sizes, options
-        self._fresh, self._outcome = fresh, Outcome((options.negatives + 1) * math.log(2))
+        self._fresh, self._outcome = fresh, EmbeddingsResult((options.negatives + 1) * math.log(2))
         self._saved_pairs = 0
         self._resumes()  # a changed size should be refused before the logs are read
 
-    def from_files(self, space: Workspace, paths: Sequence[Path]) -> Outcome:
+    def from_files(self, space: Workspace, paths: Sequence[Path]) -> EmbeddingsResult:
         space.read(visits=paths)
         with self._checkpoint.training():
             skipped, entries = find_new_rows(space.engine, self._checkpoint.ledger() if self._resumes() else [])
@@ -82,7 +72,7 @@ class Trainer:
             trails = make_trails(space, self._max_gap, NEW_VISITS)
             space.engine.close()  # gives its memory back before the tables take theirs
             state = self._state()
-            self._outcome.add(fit(state, trails, self._options), trails.length, state)
+            _add_fit(self._outcome, fit(state, trails, self._options), trails.length, state)
             if self._outcome.pairs:
                 state.ledger = [*state.ledger, *entries][-MOST_ENTRIES:]
                 self._checkpoint.save(state)
@@ -90,7 +80,7 @@ class Trainer:
                 raise BidscoreError(_NO_PAIRS)
         return self._outcome
 
-    def from_stream(self, reading: Reading, save_every: float) -> Outcome:
+    def from_stream(self, reading: Reading, save_every: float) -> EmbeddingsResult:
         """Saves every so many seconds, at the stream's end, and on SIGTERM or Ctrl-C."""
         check_reading(reading, "visits")
         reader = Reader(File(STANDARD_INPUT, "standard input"), 0, "visits", reading)
@@ -123,7 +113,7 @@ class Trainer:
 
     def _learn(self, state: State, pairing: Pairing, *, save: bool) -> None:
         visits, done = pairing.waiting, self._outcome
-        done.add(fit(state, pairing.take(), self._options), visits, state)
+        _add_fit(done, fit(state, pairing.take(), self._options), visits, state)
         if save and done.pairs > self._saved_pairs:
             self._checkpoint.save(state)
             self._saved_pairs = done.pairs

@@ -19,13 +19,14 @@ from bidscore.store.manifest import Campaign
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.evaluate import score_tallies, was_trained_on
+from bidscore_training.campaigns.evaluate import score_tallies
 from bidscore_training.campaigns.export import vector_weights
 from bidscore_training.campaigns.fitting import Fitter
 from bidscore_training.campaigns.head import ALWAYS, HeadKind
 from bidscore_training.campaigns.jobs import StoredVersion
 from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.campaigns.naming import nameable
+from bidscore_training.campaigns.overlap import was_trained_on
 from bidscore_training.campaigns.pool_fit import fit_pool
 from bidscore_training.campaigns.predict import PlacedHead
 from bidscore_training.campaigns.validation import SHARES, Figures, HeldOut, measure

@@ -1,7 +1,6 @@
 """What a buyer is told of a campaign's seeds, so that they can judge them and try again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -10,6 +9,7 @@ from bidscore.answers import Score
 from bidscore.arrays import in_batches, map_array, unit
 from bidscore.features.encoding import nearest
 from bidscore.features.hashing import fingerprints
+from bidscore.results import SeedsResult
 from bidscore.scoring.model import Model
 from bidscore.scoring.query import Query
 from bidscore.store.manifest import Bids
@@ -25,15 +25,6 @@ _MIN_SIMILARITY = 0.5  # of a brief's best match
 _MIN_AGREEMENT = 0.035  # the mean cosine between the browsing of this many of its best matches:
 _JUDGED_MATCHES = 20
 _CENTRE_SAMPLE = 2000
-
-
-@dataclass(frozen=True)
-class SeedsResult:
-    """`matches` has the keys that each brief is most like. `unseen` are seed domains that no visits taught."""
-
-    matches: dict[str, list[str]]
-    unseen: list[str]
-    warnings: list[str]
 
 
 class _MatchJudge:
