@@ -1,5 +1,6 @@
-"""The OpenAPI description. Routes take and give bytes, so their schemas come from the msgspec types here."""
+"""Builds the OpenAPI document. Routes take and give bytes, so their schemas come from the msgspec types listed here."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,41 +10,34 @@ from msgspec import Struct
 
 from bidscore.answers import BidAnswer, Campaigns, ErrorAnswer, ModelInfo, Prediction, Sites
 from bidscore.features.fields import SESSION_FIELDS
+from bidscore.features.protobuf import PACKAGE
 from bidscore.features.request import BidRequest
 from bidscore.features.session import SessionRequest
 from bidscore.scoring.query import MAX_IMPRESSIONS, MOST_SCORES
+from bidscore.server.bids import PROTOBUF_TYPES
+
+JsonObject = dict[str, Any]
 
 
 class Status(Struct):
+    """The answer of a probe that passes."""
+
     status: str
 
 
+class BatchRequest(Struct):
+    """Bid requests to score in one call."""
+
+    requests: list[BidRequest]
+
+
 class BatchAnswer(Struct):
-    """One result per request, in order."""
+    """One result for each request of a batch, in order."""
 
     results: list[BidAnswer]
 
 
-class BatchRequest(Struct):
-    requests: list[BidRequest]
-
-
-BID = {"id": "r1", "imp": [{"id": "1"}], "site": {"domain": "cars.news.example"}}
-SESSION = {"events": [{"page": "/pricing", "dwell_seconds": 41, "converted": False}, {"page": "/demo"}], "horizon": 1}
-SCORE_PARAMETERS = [
-    {"name": name, "in": "query", "description": description, "schema": schema}
-    for name, description, schema in (
-        ("top", "Default: 10, or all that are named.", {"type": "integer", "minimum": 1, "maximum": MOST_SCORES}),
-        ("campaigns", "Only these, separated by commas.", {"type": "string"}),
-        ("min_percentile", "Leave out lower scores.", {"type": "number", "minimum": 0, "maximum": 100}),
-        ("at", "The request's time, for replay: ISO 8601 or seconds since 1970.", {"type": "string"}),
-        ("context", "`off` scores the inventory alone.", {"type": "string", "enum": ["on", "off"]}),
-        ("per_imp", f"Also score each impression, up to {MAX_IMPRESSIONS}.", {"type": "boolean"}),
-        ("explain", "Give each score the parts of its logit.", {"type": "boolean"}),
-        ("exchange", "The exchange that sent the request, as the impression log names it.", {"type": "string"}),
-    )
-]
-_TYPES = (
+_SCHEMA_TYPES = (
     BidRequest,
     BatchRequest,
     BidAnswer,
@@ -56,7 +50,8 @@ _TYPES = (
     SessionRequest,
     Prediction,
 )
-_ERRORS = {
+_SCHEMA_REFERENCE = "#/components/schemas/{name}"
+_ERROR_DESCRIPTIONS = {
     400: "Malformed",
     401: "No valid key",
     404: "Unknown site",
@@ -64,33 +59,112 @@ _ERRORS = {
     413: "Too large",
     503: "Not ready, or over budget",
 }
+_BID_EXAMPLE = {"id": "r1", "imp": [{"id": "1"}], "site": {"domain": "cars.news.example"}}
+_SESSION_EXAMPLE = {
+    "events": [{"page": "/pricing", "dwell_seconds": 41, "converted": False}, {"page": "/demo"}],
+    "horizon": 1,
+}
 
 
-def operation(answer: type, *errors: int, body: type | None = None, example: Any = None, **more: Any) -> dict[str, Any]:
-    responses = {"200": {"description": "Success", "content": _content(answer)}}
-    responses |= {str(status): {"description": _ERRORS[status], "content": _content(ErrorAnswer)} for status in errors}
+def _query_parameter(name: str, description: str, **schema: Any) -> JsonObject:
+    return {"name": name, "in": "query", "description": description, "schema": schema}
+
+
+def _json_content(shape: type, example: JsonObject | None = None) -> JsonObject:
+    content: JsonObject = {"schema": {"$ref": _SCHEMA_REFERENCE.format(name=shape.__name__)}}
+    if example:
+        content["example"] = example
+    return {"application/json": content}
+
+
+def _protobuf_content() -> JsonObject:
+    description = f"A `{PACKAGE}.BidRequest` in IAB's protobuf schema. The answer is JSON all the same."
+    schema = {"type": "string", "format": "binary", "description": description}
+    return {media_type.decode(): {"schema": schema} for media_type in PROTOBUF_TYPES}
+
+
+def _operation(
+    answer: type, errors: Sequence[int] = (), *, body: JsonObject | None = None, parameters: Sequence[JsonObject] = ()
+) -> JsonObject:
+    """Describe a route by its answer's type, its error statuses, and its body's content for each media type."""
+    responses = {"200": {"description": "Success", "content": _json_content(answer)}}
+    for status in errors:
+        responses[str(status)] = {"description": _ERROR_DESCRIPTIONS[status], "content": _json_content(ErrorAnswer)}
+    operation: JsonObject = {"responses": responses}
+    if parameters:
+        operation["parameters"] = list(parameters)
     if body:
-        more["requestBody"] = {"required": True, "content": _content(body, example=example)}
+        operation["requestBody"] = {"required": True, "content": body}
     if 401 in errors:
-        more["security"] = [{}, {"bearer": []}]
-    return {"responses": responses, **more}
+        operation["security"] = [{}, {"bearer": []}]  # a server may be run without keys
+    return operation
 
 
-def describe(app: FastAPI) -> dict[str, Any]:
+_SCORE_PARAMETERS = [
+    _query_parameter("top", "Default: 10, or all that are named.", type="integer", minimum=1, maximum=MOST_SCORES),
+    _query_parameter("campaigns", "Only these, separated by commas.", type="string"),
+    _query_parameter("min_percentile", "Leave out lower scores.", type="number", minimum=0, maximum=100),
+    _query_parameter("at", "The request's time, for replay: ISO 8601 or seconds since 1970.", type="string"),
+    _query_parameter("context", "`off` scores the inventory alone.", type="string", enum=["on", "off"]),
+    _query_parameter("per_imp", f"Also score each impression, up to {MAX_IMPRESSIONS}.", type="boolean"),
+    _query_parameter("explain", "Give each score the parts of its logit.", type="boolean"),
+    _query_parameter("exchange", "The exchange that sent the request, as the impression log names it.", type="string"),
+]
+_SITE_PARAMETER = {"name": "site", "in": "path", "required": True, "schema": {"type": "string"}, "example": "shop"}
+_SCORE_ERRORS = (400, 401, 408, 413, 503)
+_LISTING_ERRORS = (401, 503)
+
+# Each of these is one route's `openapi_extra`.
+SCORE = _operation(
+    BidAnswer,
+    _SCORE_ERRORS,
+    body=_json_content(BidRequest, _BID_EXAMPLE) | _protobuf_content(),
+    parameters=_SCORE_PARAMETERS,
+)
+SCORE_BATCH = _operation(
+    BatchAnswer,
+    _SCORE_ERRORS,
+    body=_json_content(BatchRequest, {"requests": [_BID_EXAMPLE]}),
+    parameters=_SCORE_PARAMETERS,
+)
+PREDICT = _operation(
+    Prediction,
+    (400, 401, 404, 408, 413, 503),
+    body=_json_content(SessionRequest, _SESSION_EXAMPLE),
+    parameters=[_SITE_PARAMETER],
+)
+SITES = _operation(Sites, _LISTING_ERRORS)
+CAMPAIGNS = _operation(Campaigns, _LISTING_ERRORS)
+MODEL = _operation(ModelInfo, _LISTING_ERRORS)
+HEALTH = _operation(Status)
+READINESS = _operation(Status, (503,))
+
+
+def describe(app: FastAPI) -> JsonObject:
+    """Build the whole OpenAPI document of the application."""
     document = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    _, schemas = msgspec.json.schema_components(_TYPES, ref_template="#/components/schemas/{name}")
-    schemas["BidRequest"]["required"] = ["id", "imp"]
-    schemas["BidRequest"]["description"] = "An OpenRTB 2.x bid request. Only these fields are read."
-    results = schemas["BatchAnswer"]["properties"]["results"]  # msgspec cannot describe a union without tags
-    results["items"] = {"oneOf": [results["items"], {"$ref": "#/components/schemas/ErrorAnswer"}]}
-    del schemas["BidRequest"]["properties"]["openrtb"]
+    document["components"] = {
+        "schemas": _schemas(),
+        "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+    }
+    return document
+
+
+def _schemas() -> JsonObject:
+    """Generate the schemas, and correct them where the types are looser or stricter than the routes."""
+    _, schemas = msgspec.json.schema_components(_SCHEMA_TYPES, ref_template=_SCHEMA_REFERENCE)
+
+    bid_request = schemas["BidRequest"]
+    bid_request["required"] = ["id", "imp"]
+    bid_request["description"] = "An OpenRTB 2.x bid request. Only these fields are read."
+    del bid_request["properties"]["openrtb"]  # read only in order to refuse OpenRTB 3.0
+
+    # msgspec cannot describe a union without tags.
+    results = schemas["BatchAnswer"]["properties"]["results"]
+    results["items"] = {"oneOf": [results["items"], {"$ref": _SCHEMA_REFERENCE.format(name="ErrorAnswer")}]}
+
     schemas["SessionRequest"]["properties"]["context"] = {
         "type": "object",
         "properties": {field.name: {"description": field.expected} for field in SESSION_FIELDS},
     }
-    document["components"] = {"schemas": schemas, "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
-    return document
-
-
-def _content(shape: type, **more: Any) -> dict[str, Any]:
-    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{shape.__name__}"}, **more}}
+    return schemas

@@ -1,1 +1,1 @@
-"""The page at `/`, and what it shares with the report."""
+"""The pages that the server gives a browser, and the style and helpers that the report shares."""

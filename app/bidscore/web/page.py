@@ -27,16 +27,35 @@ _DOCUMENT = """<!doctype html>
 """
 
 
-def assemble(package: str, body: str, scripts: Sequence[str], data: Any = None, *, connects: bool = False) -> str:
-    """`body` and `scripts` are files of `package`. Users' text belongs in `data`, which scripts show as text."""
-    style = _read(__package__, "style.css")
+def assemble(
+    package: str,
+    body: str,
+    scripts: Sequence[str],
+    data: Any = None,
+    *,
+    styles: Sequence[str] = (),
+    connects: bool = False,
+) -> str:
+    """Build one HTML document from the shared style and helpers and a page's own files.
+
+    Args:
+        package: The package that holds `body`, `scripts` and `styles`.
+        body: The file with the page's markup.
+        scripts: Files of JavaScript, which run in this order and share one scope.
+        data: Written as JSON in the element `data`. Users' text belongs here, for the scripts to show as text.
+        styles: Files of CSS that follow the shared style.
+        connects: Whether the scripts may call the server that the page came from.
+    """
+    style = "\n".join([_read(__package__, "style.css"), *(_read(package, name) for name in styles)])
     script = "\n".join([_read(__package__, "elements.js"), *(_read(package, name) for name in scripts)])
     policy = f"default-src 'none'; img-src data:; base-uri 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+    if connects:
+        policy += "; connect-src 'self'"
     return _DOCUMENT.format(
-        policy=policy + "; connect-src 'self'" * connects,
+        policy=policy,
         style=style,
         body=_read(package, body),
-        data=msgspec.json.encode(data).replace(b"<", b"\\u003c").decode(),
+        data=msgspec.json.encode(data).replace(b"<", b"\\u003c").decode(),  # so that no text can end the element
         script=script,
     )
 
