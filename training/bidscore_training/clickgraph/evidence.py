@@ -1,8 +1,10 @@
-"""What the report shows of a site, gathered while its sessions are at hand."""
+"""Counts what the report shows of a site. It runs during training, because sessions are not stored."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from bidscore.arrays import Flags, Floats, Ints
+from bidscore.arrays import Flags, Float32s, Floats, Int64s, Ints
 from bidscore.features.hashing import fingerprints
 from bidscore.features.sitemap import SiteMap
 from bidscore.store.manifest import Evidence, Lead
@@ -10,55 +12,108 @@ from bidscore_training import metrics
 from bidscore_training.clickgraph.grouping import MIN_PEOPLE
 from bidscore_training.clickgraph.views import Views
 
-_LEADS = 15
+_MAX_LEADS = 15  # pages, and as many paths
+_PATH_LENGTHS = (2, 3)
+_THRESHOLD_STEPS = 100
 
 
-def gather_evidence(views: Views, site: SiteMap, held_scores: Floats, held_labels: Floats) -> Evidence:
-    thresholds = []
-    for threshold in (np.arange(1, 100) / 100 * held_scores.max()).tolist():
-        found = metrics.at_threshold(held_scores, held_labels, threshold)
-        thresholds.append((round(threshold, 6), round(found["precision"], 4), round(found["recall"], 4)))
-    at, (ahead, share) = np.arange(len(views.page)), _converts_ahead(views)
-    page = np.where(site.find(fingerprints(views.keys)) == site.unknown, -1, np.arange(len(views.keys)))[views.page]
-    # A path is a view with the two before it, where the session has them.
-    path = [
-        np.where((at >= back) & (views.session[at - back] == views.session), page[at - back], -2) for back in (2, 1, 0)
-    ]
-    pages = _leads(views, page[:, None], ahead, share)
-    return Evidence(thresholds, share, pages, _leads(views, np.column_stack(path), views.converted, 0))
+class _SessionCounts(NamedTuple):
+    """For each page or path, the sessions that had it, and how many of them count as converted."""
+
+    sessions: Int64s
+    converted: Int64s
 
 
-def page_lifts(views: Views, site: SiteMap) -> Floats:
-    """For each page of the site map, how many times as often its sessions convert there or later as sessions do."""
-    ahead, share = _converts_ahead(views)
-    sessions, converted = _sessions(views, site.find(fingerprints(views.keys))[views.page], ahead, site.unknown + 1)
-    return ((converted + 1) / (sessions * share + 1)).astype(np.float32)
+def gather_evidence(views: Views, site: SiteMap, validation_scores: Floats, validation_labels: Floats) -> Evidence:
+    """Measure each threshold on the validation views, and find the pages and paths that lead to a conversion."""
+    # Pages that too few people viewed are not in the site map, and must not be named.
+    is_nameable = site.find(fingerprints(views.keys)) != site.unknown
+    return Evidence(
+        thresholds=_threshold_rows(validation_scores, validation_labels),
+        converting_share=_converting_share(views),
+        pages=_leading_pages(views, is_nameable),
+        paths=_leading_paths(views, is_nameable),
+    )
 
 
-def _converts_ahead(views: Views) -> tuple[Flags, float]:
-    """Which views have a conversion on or after them, and the share of sessions that convert."""
-    at = np.arange(len(views.page))
-    last = np.maximum.reduceat(np.where(views.converted, at, -1), np.flatnonzero(views.first))
-    return at <= last[views.session], float((last >= 0).mean())
+def page_lifts(views: Views, site: SiteMap) -> Float32s:
+    """Give each page of the site map its lift: how many times the usual share of its sessions go on to convert."""
+    site_pages = site.find(fingerprints(views.keys))[views.page]
+    counts = _count_until_first_conversion(views, site_pages, site.unknown + 1)
+    expected = counts.sessions * _converting_share(views)
+    # Adding one to both sides keeps the lift of a little-viewed page near 1.
+    return ((counts.converted + 1) / (expected + 1)).astype(np.float32)
 
 
-def _sessions(views: Views, group: Ints, converts: Flags, groups: int) -> tuple[Ints, Ints]:
-    """How many sessions have a view in each group, and how many have one there that converts."""
-    pairs = group * len(group) + views.session
-    every, converting = (np.bincount(np.unique(p) // len(group), minlength=groups) for p in (pairs, pairs[converts]))
-    return every, converting
+def _threshold_rows(scores: Floats, labels: Floats) -> list[tuple[float, float, float]]:
+    """List the threshold, precision and recall at even steps up to the highest score."""
+    rows = []
+    for threshold in (np.arange(1, _THRESHOLD_STEPS) / _THRESHOLD_STEPS * scores.max()).tolist():
+        measured = metrics.at_threshold(scores, labels, threshold)
+        rows.append((round(threshold, 6), round(measured["precision"], 4), round(measured["recall"], 4)))
+    return rows
 
 
-def _leads(views: Views, paths: Ints, converts: Flags, expected: float) -> list[Lead]:
-    """Those with the most converting sessions beyond the share that is `expected`. Rare pages, at -1, go unnamed."""
-    path = np.zeros(len(paths), np.int64)
-    for pages in paths.T:  # far quicker than finding the distinct rows at once
-        _, examples, path = np.unique(path * (len(views.keys) + 2) + pages + 2, return_index=True, return_inverse=True)
-    distinct = paths[examples]
-    sessions, converted = _sessions(views, path, converts, len(distinct))
-    merit = np.where((sessions >= MIN_PEOPLE) & (distinct != -1).all(axis=1), converted - expected * sessions, 0)
-    return [
-        Lead([views.keys[page] for page in distinct[at].tolist() if page >= 0], int(sessions[at]), int(converted[at]))
-        for at in np.argsort(-merit, kind="stable")[:_LEADS]
-        if merit[at] > 0
-    ]
+def _converting_share(views: Views) -> float:
+    return float(views.session_converts.mean())
+
+
+def _leading_pages(views: Views, is_nameable: Flags) -> list[Lead]:
+    """Find the pages with the most converting sessions beyond what the site's average would give them."""
+    counts = _count_until_first_conversion(views, views.page, len(views.keys))
+    surplus = counts.converted - counts.sessions * _converting_share(views)
+    pages = _top(surplus, is_nameable & (counts.sessions >= MIN_PEOPLE))
+    return [Lead([views.keys[page]], int(counts.sessions[page]), int(counts.converted[page])) for page in pages]
+
+
+def _leading_paths(views: Views, is_nameable: Flags) -> list[Lead]:
+    """Find the runs of pages that most often end in a conversion, wherever in a session they come."""
+    leads = [lead for length in _PATH_LENGTHS for lead in _paths_of_length(views, is_nameable, length)]
+    return sorted(leads, key=lambda lead: -lead.converted)[:_MAX_LEADS]
+
+
+def _paths_of_length(views: Views, is_nameable: Flags, length: int) -> list[Lead]:
+    last_views = np.arange(length - 1, len(views.page))
+    last_views = last_views[views.session[last_views - length + 1] == views.session[last_views]]
+    steps = [views.page[last_views - back] for back in reversed(range(length))]
+
+    # Numbering the paths one step at a time is far quicker than finding the distinct rows of a matrix.
+    path_numbers = np.zeros(len(last_views), np.int64)
+    for pages in steps:
+        extended = path_numbers * len(views.keys) + pages
+        _, first_occurrences, path_numbers = np.unique(extended, return_index=True, return_inverse=True)
+    paths = np.column_stack([pages[first_occurrences] for pages in steps])
+
+    counts = _count_sessions(views.session[last_views], path_numbers, views.converted[last_views], len(paths))
+    leads = []
+    for path in _top(counts.converted, is_nameable[paths].all(axis=1) & (counts.sessions >= MIN_PEOPLE)):
+        keys = [views.keys[page] for page in paths[path]]
+        leads.append(Lead(keys, int(counts.sessions[path]), int(counts.converted[path])))
+    return leads
+
+
+def _count_until_first_conversion(views: Views, pages: Ints, page_count: int) -> _SessionCounts:
+    """Count each page's sessions, leaving out the views that follow a session's first conversion.
+
+    Otherwise a thank-you page would seem to lead to the form, because some visitors fill it in twice.
+    """
+    earlier_in_log = views.converted.cumsum() - views.converted
+    is_counted = earlier_in_log == earlier_in_log[views.first][views.session]
+    sessions = views.session[is_counted]
+    return _count_sessions(sessions, pages[is_counted], views.session_converts[sessions], page_count)
+
+
+def _count_sessions(sessions: Ints, groups: Ints, converts: Flags, group_count: int) -> _SessionCounts:
+    """Count the distinct sessions in each group of views. The three arrays have an entry for each view."""
+    stride = int(sessions.max(initial=0)) + 1
+    pairs = groups.astype(np.int64) * stride + sessions
+    return _SessionCounts(
+        sessions=np.bincount(np.unique(pairs) // stride, minlength=group_count),
+        converted=np.bincount(np.unique(pairs[converts]) // stride, minlength=group_count),
+    )
+
+
+def _top(merits: Floats | Ints, is_eligible: Flags) -> list[int]:
+    """Give the indexes of the eligible entries with the highest merits above 0, best first."""
+    candidates = np.flatnonzero(is_eligible & (merits > 0))
+    return candidates[np.argsort(-merits[candidates], kind="stable")][:_MAX_LEADS].tolist()

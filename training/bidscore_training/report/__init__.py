@@ -1,1 +1,1 @@
-"""The report: one HTML file, in which these scripts draw the data that these modules gather."""
+"""Writes `bidscore report`: one HTML file. The modules gather its data, and the scripts beside them draw it."""

@@ -1,8 +1,8 @@
-"""Gathers a version's campaigns and sites, and writes the page."""
+"""Gathers a version's campaigns and sites, and writes the report."""
 
 from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,41 +12,55 @@ from bidscore.store.versions import Store
 from bidscore.web.page import assemble
 from bidscore_training import times
 from bidscore_training.campaigns.counts import Counts
+from bidscore_training.campaigns.validation import SHARES
 from bidscore_training.outputs import check_output, write_output
 from bidscore_training.report.campaigns import describe_campaigns
-from bidscore_training.report.maps import map_data
+from bidscore_training.report.maps import map_points
+from bidscore_training.report.records import Report, SiteReport
 
-_MOST_PAGES = 20_000
+_SCRIPTS = ("parts.js", "charts.js", "search.js", "map_canvas.js", "map.js", "campaign.js", "campaigns.js", "site.js")
+_MAX_MAPPED_PAGES = 20_000
 
 
 def write_report(store: Store, version: str | None, later: Iterable[Counts], output: Path) -> str:
-    """Returns the version's name."""
+    """Write the report on a version, and return that version's name.
+
+    Args:
+        version: None for the one that serves.
+        later: Examples to measure campaigns on. A campaign that has none shows its validation figures.
+    """
     check_output(output)
     model = Model.open(store, version)
-    campaigns, domains = describe_campaigns(store, model, later) if model.manifest.bids else ([], None)
-    sites = [_describe_site(store, model, name) for name in sorted(model.manifest.sites)]
-    data = {
-        "version": model.version,
-        "written": times.now(),
-        "campaigns": campaigns,
-        "domains": domains,
-        "sites": sites,
-    }
-    write_output(output, assemble(__package__, "report.html", ["charts.js", "map.js", "report.js"], data))
+    campaigns, domain_map = describe_campaigns(store, model, later) if model.manifest.bids else ([], None)
+    report = Report(
+        version=model.version,
+        written_at=times.now(),
+        stylesheet=files(__package__).joinpath("report.css").read_text(encoding="utf-8"),
+        curve_shares=SHARES.tolist(),
+        campaigns=campaigns,
+        domain_map=domain_map,
+        sites=[_describe_site(store, model, name) for name in sorted(model.manifest.sites)],
+    )
+    write_output(output, assemble(__package__, "report.html", [*_SCRIPTS, "report.js"], report))
     return model.version
 
 
-def _describe_site(store: Store, model: Model, name: str) -> dict[str, Any]:
+def _describe_site(store: Store, model: Model, name: str) -> SiteReport:
     served = model.site(name)
-    site, pages = served.site, np.argsort(-served.map.popularity[: served.map.unknown], kind="stable")
-    pages = pages[served.map.rows[pages] != FALLBACK_ROW][:_MOST_PAGES]
-    table = np.fromfile(store.folder(site.part) / "page_embedding.bin", "<f4").reshape(served.map.rows.max() + 1, -1)
-    keys = served.map.keys(pages.tolist())
-    return {
-        "summary": site.summary,
-        "metrics": site.metrics,
-        "threshold": site.threshold,
-        "evidence": site.evidence,
-        "map": map_data(keys, table[served.map.rows[pages]]),
-        "lifts": np.load(store.folder(site.part) / "page_lifts.npy")[pages].astype("<f4").tobytes(),
-    }
+    site = served.site
+    site_map = served.map
+    folder = store.folder(site.part)
+
+    most_viewed = np.argsort(-site_map.popularity[: site_map.unknown], kind="stable")
+    has_embedding = site_map.rows[most_viewed] != FALLBACK_ROW
+    pages = most_viewed[has_embedding][:_MAX_MAPPED_PAGES]
+    embedding = np.fromfile(folder / "page_embedding.bin", "<f4").reshape(site_map.rows.max() + 1, -1)
+    return SiteReport(
+        summary=site.summary,
+        metrics=site.metrics,
+        threshold=site.threshold,
+        evidence=site.evidence,
+        is_format_1=site.part.format_version == 1,
+        map=map_points(site_map.keys(pages.tolist()), embedding[site_map.rows[pages]], total=len(most_viewed)),
+        lifts=np.load(folder / "page_lifts.npy")[pages].astype("<f4").tobytes(),
+    )

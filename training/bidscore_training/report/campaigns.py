@@ -1,15 +1,12 @@
-"""Each campaign's evidence beside the one-hot baseline's, its best and worst domains, and its weights for the map."""
+"""Describes each campaign for the report: its seeds, its figures, and its best and worst domains."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from itertools import chain
-from typing import Any, cast
+from itertools import chain, compress
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from bidscore.answers import SEEDED
-from bidscore.arrays import Floats, Ints
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.features.encoding import positions
@@ -17,174 +14,140 @@ from bidscore.features.hashing import fingerprints
 from bidscore.scoring.model import Model
 from bidscore.store.manifest import Campaign
 from bidscore.store.versions import Store
-from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.evaluate import score_tallies
-from bidscore_training.campaigns.export import vector_weights
+from bidscore_training.campaigns.overlap import was_trained_on
 from bidscore_training.campaigns.fitting import Fitter
-from bidscore_training.campaigns.head import ALWAYS, HeadKind
 from bidscore_training.campaigns.jobs import StoredVersion
 from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.campaigns.naming import nameable
-from bidscore_training.campaigns.overlap import was_trained_on
-from bidscore_training.campaigns.pool_fit import fit_pool
 from bidscore_training.campaigns.predict import PlacedHead
-from bidscore_training.campaigns.validation import SHARES, Figures, HeldOut, measure
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.progress import progress
-from bidscore_training.report.maps import map_data
+from bidscore_training.report.domain_map import DomainMapBuilder
+from bidscore_training.report.measures import fit_baseline, later_measures, rounded, validation_measures
+from bidscore_training.report.records import CampaignReport, DomainMap, DomainRow, Measures, SeedList
 
-_LISTED = 12
-# The map has every domain's weight that is this large, which changes its lift by about a twentieth.
-_MIN_WEIGHT = 0.05
+_MAX_LISTED = 12  # best domains, worst domains, or seed domains
 
 
-def describe_campaigns(store: Store, model: Model, later: Iterable[Counts]) -> tuple[list[Any], dict[str, Any] | None]:
-    """The campaigns, and the map of domains."""
+def describe_campaigns(
+    store: Store, model: Model, later: Iterable[Counts]
+) -> tuple[list[CampaignReport], DomainMap | None]:
+    """Describe the version's campaigns, and draw up the map of domains if it has embeddings."""
     if not store.examples.exists():
         raise BidscoreError(f"{store.root} is a replica, which keeps no examples or names: use the trainer's store")
-    tests = _usable_tests(store, model, later)
-    mapped = _mapped_keys(store, model)
-    version = StoredVersion(store, model.manifest, model.manifest.campaigns())
-    keys = [*mapped, *version.keys, *chain.from_iterable(each.keys for each in tests.values())]
-    key_features = KeyFeatures(version.source(), keys)
-    without_names = KeyFeatures(FeatureSource.without_embedding(names=False), key_features.keys)
-    restored = Fitter(version.archive, key_features, keeps_fits=False).restore(version, revalidate=False)
-    described = []
-    with progress("Report", len(restored)) as advance:
-        for campaign in model.manifest.campaigns():
-            name = campaign.summary.name
-            counts = version.archive.counts(campaign.examples, name)
-            placed = restored[name].placed
-            if (outcomes := campaign.outcomes()) and campaign.summary.kind != SEEDED:
-                own = version.archive.counts(outcomes, name) if campaign.seeding else counts
-                evidence = _evidence(model, campaign, placed, _one_hot(own, without_names), own, tests.get(name))
-            else:
-                evidence = _seeded_evidence(model, tests.get(name))
-            if campaign.seeding:
-                seeds = version.archive.seeds(campaign.seeding.seeds, name)
-                evidence["seeds"] = [*(f"“{brief.text}”" for brief in seeds.briefs), *seeds.domains[:_LISTED]]
-            about = {"summary": campaign.summary, "context": campaign.context, "later": name in tests}
-            described.append(about | evidence | _lists(placed, counts, len(mapped)) | _colours(placed, len(mapped)))
-            advance(f"{len(described)} of {len(restored)} campaigns")
-    return described, map_data(mapped, key_features.vectors[: len(mapped)])
+    campaigns = model.manifest.campaigns()
+    describer = _Describer(store, model, _usable_examples(store, model, later))
+    reports = []
+    with progress("Report", len(campaigns)) as advance:
+        for campaign in campaigns:
+            reports.append(describer.describe(campaign))
+            advance(f"{len(reports)} of {len(campaigns)} campaigns")
+    return reports, describer.map_builder.build()
 
 
-def _usable_tests(store: Store, model: Model, later: Iterable[Counts]) -> dict[str, Counts]:
-    tests = {}
-    for test in later:
-        if test.campaign not in model.bids.columns or not (test.positives.sum() and test.negatives.sum()):
-            note(f"Not measured on the examples: {test.campaign} is not in the model, or they lack one of the classes.")
-            continue
-        if was_trained_on(store, model.manifest.campaigns()[model.bids.columns[test.campaign]], test):
-            note(f"Warning: {test.campaign} seems to have been trained on these examples, so its figures are too good.")
-        tests[test.campaign] = test
-    return tests
+class _Describer:
+    """Holds what all of a version's campaigns need: their stored fits, and the features of every key."""
+
+    def __init__(self, store: Store, model: Model, later: dict[str, Counts]) -> None:
+        campaigns = model.manifest.campaigns()
+        version = StoredVersion(store, model.manifest, campaigns)
+        visited = _visited_domains(store, model)
+        later_keys = chain.from_iterable(examples.keys for examples in later.values())
+        # The visited domains come first, so a key's number is also its rank by visits and its index on the map.
+        key_features = KeyFeatures(version.source(), [*visited, *version.keys, *later_keys])
+
+        self._model = model
+        self._later = later
+        self._archive = version.archive
+        self._visited_count = len(visited)
+        self._bare_keys = KeyFeatures(FeatureSource.without_embedding(names=False), key_features.keys)
+        self._fits = Fitter(version.archive, key_features, keeps_fits=False).restore(version, revalidate=False)
+        self.map_builder = DomainMapBuilder(visited, key_features.vectors[: len(visited)], len(campaigns))
+
+    def describe(self, campaign: Campaign) -> CampaignReport:
+        """Gather all that the report shows of one campaign."""
+        name = campaign.summary.name
+        counts = self._archive.counts(campaign.examples, name)
+        placed = self._fits[name].placed
+        best, worst = self._best_and_worst(placed, counts)
+        return CampaignReport(
+            summary=campaign.summary,
+            context=campaign.context,
+            seeds=self._seeds(campaign),
+            measures=self._measures(campaign, placed, counts),
+            best=best,
+            worst=worst,
+            map_weights=self.map_builder.add_campaign(placed, pool=campaign.shared),
+        )
+
+    def _seeds(self, campaign: Campaign) -> SeedList | None:
+        if not campaign.seeding:
+            return None
+        seeds = self._archive.seeds(campaign.seeding.seeds, campaign.summary.name)
+        return SeedList([brief.text for brief in seeds.briefs], seeds.domains[:_MAX_LISTED], len(seeds.domains))
+
+    def _measures(self, campaign: Campaign, placed: PlacedHead, counts: Counts) -> Measures | None:
+        name = campaign.summary.name
+        later = self._later.get(name)
+        outcomes_file = campaign.outcomes()
+        if not outcomes_file or campaign.summary.kind == SEEDED:
+            # It has too few outcomes to validate on, or to fit a baseline to.
+            return later_measures(self._model, None, later) if later else None
+
+        # The counts of a campaign with seeds also list the seeds' keys, which the baseline must not know.
+        outcomes = self._archive.counts(outcomes_file, name) if campaign.seeding else counts
+        baseline = fit_baseline(outcomes, self._bare_keys)
+        if later:
+            return later_measures(self._model, baseline, later)
+        return validation_measures(campaign, placed, baseline, outcomes)
+
+    def _best_and_worst(self, placed: PlacedHead, counts: Counts) -> tuple[list[DomainRow], list[DomainRow]]:
+        """List the two ends of the campaign's own domains, since a trader can spend only where there is traffic."""
+        if placed.head.is_flat:
+            return [], []
+        lifts = expit(placed.key_logits(placed.numbers)) / counts.base_rate
+        negatives = counts.negative_weight if counts.goal else counts.negatives
+
+        def row(key_index: int) -> DomainRow:
+            number = int(placed.numbers[key_index])
+            return DomainRow(
+                name=counts.keys[key_index],
+                point=number if number < self.map_builder.point_count else None,
+                lift=rounded(lifts[key_index]),
+                positives=round(counts.positives[key_index]),
+                examples=round(counts.positives[key_index] + negatives[key_index]),
+            )
+
+        may_be_named = np.flatnonzero(nameable(counts) | (placed.numbers < self._visited_count))
+        best_first = may_be_named[np.argsort(-lifts[may_be_named], kind="stable")]
+        listed = min(_MAX_LISTED, (len(best_first) + 1) // 2)
+        best = best_first[:listed]
+        worst = best_first[listed:][::-1][:listed]
+        return [row(index) for index in best.tolist()], [row(index) for index in worst.tolist()]
 
 
-def _mapped_keys(store: Store, model: Model) -> list[str]:
-    """The names that the checkpoint keeps and the version has vectors for. They take the first key numbers."""
-    names = list(Checkpoint(store).traffic()) if Checkpoint(store).exists() else []
+def _usable_examples(store: Store, model: Model, later: Iterable[Counts]) -> dict[str, Counts]:
+    """Keep, by campaign, the later examples that can be measured on, and warn about the others."""
+    campaigns = {campaign.summary.name: campaign for campaign in model.manifest.campaigns()}
+    usable = {}
+    for examples in later:
+        name = examples.campaign
+        if name not in campaigns:
+            note(f"Not measured on the examples: {name} is not in the model.")
+        elif not (examples.positives.sum() and examples.negatives.sum()):
+            note(f"Not measured on the examples: {name} needs some that converted and some that did not.")
+        else:
+            if was_trained_on(store, campaigns[name], examples):
+                note(f"Warning: {name} seems to have been trained on these examples, so its figures are too good.")
+            usable[name] = examples
+    return usable
+
+
+def _visited_domains(store: Store, model: Model) -> list[str]:
+    """List the domains that the checkpoint names and the version has vectors for, most visited first."""
+    checkpoint = Checkpoint(store)
+    names = list(checkpoint.traffic()) if checkpoint.exists() else []
     encoder = model.bids.encoder
-    learnt = positions(encoder.learnt, fingerprints(names, encoder.hashing.seed)) >= 0
-    return [name for name, known in zip(names, learnt, strict=True) if known]
-
-
-def _one_hot(counts: Counts, key_features: KeyFeatures) -> PlacedHead:
-    """The baseline, which knows only each domain's own outcomes, validated in the same way."""
-    numbers = key_features.numbers(counts.keys)
-    if not counts.goal:
-        return PlacedHead(fit_audience(counts, key_features, "one-hot").head, numbers, key_features)
-    shared, (fit,) = fit_pool([replace(counts, values={})], key_features)
-    return PlacedHead(fit.head, numbers, key_features, shared)
-
-
-def _evidence(
-    model: Model, campaign: Campaign, placed: PlacedHead, baseline: PlacedHead, counts: Counts, test: Counts | None
-) -> dict[str, Any]:
-    # A head of format 1 was stored without figures that can be trusted.
-    validation = (
-        placed.head.validation
-        or fit_audience(counts, placed.key_features, cast(HeadKind, campaign.head)).head.validation
-    )
-    assert validation and baseline.head.validation
-    ours, theirs = validation.figures, baseline.head.validation.figures
-    if test:
-        ours = _measure_served(model, test)
-        theirs = _measure_on(test, baseline.logits(test))
-    return {
-        "model": _shown(ours),
-        "one_hot": _shown(theirs),
-        "shares": SHARES.tolist(),
-        "calibration": ours.calibration,
-        "evidence": ours.positives,
-        "left_out": validation.method,
-    }
-
-
-def _seeded_evidence(model: Model, test: Counts | None) -> dict[str, Any]:
-    """A seeded campaign has no baseline, and can be measured only on later examples."""
-    if test is None:
-        return {"model": None, "one_hot": None}
-    ours = _measure_served(model, test)
-    return {
-        "model": _shown(ours),
-        "one_hot": None,
-        "shares": SHARES.tolist(),
-        "calibration": [],
-        "evidence": ours.positives,
-    }
-
-
-def _measure_served(model: Model, test: Counts) -> Figures:
-    return _measure_on(test, logit(score_tallies(model.bids, test).clip(1e-12, 1 - 1e-7)))
-
-
-def _measure_on(test: Counts, logits: Floats) -> Figures:
-    every = np.arange(len(test.tallies))
-    held_out = HeldOut(test.tallies, logits, np.zeros_like(every), test.grouping != "rows", every)
-    return measure(held_out, test.independent_positives / test.positives.sum())
-
-
-def _shown(figures: Figures) -> dict[str, Any]:
-    return {
-        "auc": np.round(figures.auc, 4).tolist(),
-        "lift": np.round(figures.lift, 4).tolist(),
-        "curve": figures.curve,
-    }
-
-
-def _lists(placed: PlacedHead, counts: Counts, mapped: int) -> dict[str, Any]:
-    """The best and the worst of the campaign's own domains, since a trader spends where there is traffic."""
-    lifts = expit(placed.key_logits(placed.numbers)) / counts.base_rate
-    among = np.flatnonzero((nameable(counts) | (placed.numbers < mapped)) & (not placed.head.is_flat))
-    order = among[np.argsort(-lifts[among], kind="stable")]
-    listed = min(_LISTED, (len(order) + 1) // 2)
-
-    def rows(keys: Ints) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": counts.keys[key],
-                "place": int(placed.numbers[key]) if placed.numbers[key] < mapped else None,
-                "lift": float(lifts[key]),
-                "positives": round(counts.positives[key]),
-                "examples": round(
-                    counts.positives[key] + (counts.negative_weight if counts.goal else counts.negatives)[key]
-                ),
-            }
-            for key in keys.tolist()
-        ]
-
-    return {"best": rows(order[:listed]), "worst": rows(order[listed:][::-1][:listed])}
-
-
-def _colours(placed: PlacedHead, mapped: int) -> dict[str, Any]:
-    """What the page needs to work out the campaign's lift for each domain on the map."""
-    own = placed.key_weights(np.arange(mapped))[ALWAYS]
-    large = np.flatnonzero(np.abs(own) >= _MIN_WEIGHT)
-    return {
-        "intercept": placed.head.intercept,
-        "dense": vector_weights(placed).astype("<f4").tobytes(),
-        "places": large.astype("<u4").tobytes(),
-        "own": own[large].astype("<f4").tobytes(),
-    }
+    is_learnt = positions(encoder.learnt, fingerprints(names, encoder.hashing.seed)) >= 0
+    return list(compress(names, is_learnt))

@@ -1,46 +1,63 @@
-// Line charts in SVG.
+// Draws line charts in SVG.
 
-const shape = (tag, attributes, ...children) =>
+const CHART = { width: 480, height: 296, left: 64, right: 456, top: 28, bottom: 252, legendSpacing: 92 };
+const MAX_EVEN_STEPS = 6;
+const MAX_LOG_STEPS = 4;
+
+const svgElement = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-function evenTicks(top) {
-  const unit = 10 ** Math.floor(Math.log10(top / 5));
-  const step = [1, 2, 5, 10].map((each) => each * unit).find((each) => top / each <= 6);
-  return Array.from({ length: Math.ceil(top / step - 1e-9) + 1 }, (_, at) => at * step);
+// Gives round numbers from 0 up to `highest` or just past it.
+function evenTicks(highest) {
+  const powerOfTen = 10 ** Math.floor(Math.log10(highest / 5));
+  const step = [1, 2, 5, 10].map((multiple) => multiple * powerOfTen).find((size) => highest / size <= MAX_EVEN_STEPS);
+  const steps = Math.ceil(highest / step - 1e-9); // a rounding error must not add a step
+  return Array.from({ length: steps + 1 }, (_, index) => index * step);
 }
 
+// Gives powers of ten that span these positive values.
 function logTicks(values) {
-  const low = Math.floor(Math.log10(Math.min(...values)));
-  const high = Math.max(Math.ceil(Math.log10(Math.max(...values))), low + 1);
-  const step = Math.ceil((high - low) / 4);
-  return Array.from({ length: Math.ceil((high - low) / step) + 1 }, (_, at) => 10 ** (low + at * step));
+  const lowPower = Math.floor(Math.log10(Math.min(...values)));
+  const highPower = Math.max(Math.ceil(Math.log10(Math.max(...values))), lowPower + 1);
+  const step = Math.ceil((highPower - lowPower) / MAX_LOG_STEPS);
+  const steps = Math.ceil((highPower - lowPower) / step);
+  return Array.from({ length: steps + 1 }, (_, index) => 10 ** (lowPower + index * step));
 }
 
-// An axis has a title, ticks, a way to show them, and may be logarithmic. A line has a name, a class and points.
-function chart(title, x, y, lines) {
-  const [left, right, top, bottom] = [74, 456, 28, 252];
-  const scale = ({ ticks, log }, from, to) => {
-    const stretch = log ? Math.log : Number;
-    const [low, high] = [stretch(ticks[0]), stretch(ticks.at(-1))];
-    return (value) => from + (to - from) * Math.max(0, Math.min(1, (stretch(value) - low) / (high - low)));
+// Gives the function that turns a value on an axis into a coordinate between `start` and `end`.
+function axisScale({ ticks, isLog }, start, end) {
+  const transform = isLog ? Math.log : Number;
+  const low = transform(ticks[0]);
+  const high = transform(ticks.at(-1));
+  return (value) => {
+    const share = (transform(value) - low) / (high - low);
+    return start + (end - start) * Math.max(0, Math.min(1, share));
   };
-  const [across, up] = [scale(x, left, right), scale(y, bottom, top)];
-  const label = (text, at, more = {}) => shape("text", { x: at[0], y: at[1], "text-anchor": "middle", ...more }, text);
-  const named = lines.filter((line) => line.name);
-  const picture = shape(
+}
+
+// Draws a chart. An axis is { title, ticks, format, isLog }.
+// A line is { name, style, points, hasDots }, where `style` is a CSS class and a `name` puts it in the legend.
+function lineChart(description, xAxis, yAxis, lines) {
+  const { width, height, left, right, top, bottom, legendSpacing } = CHART;
+  const toX = axisScale(xAxis, left, right);
+  const toY = axisScale(yAxis, bottom, top);
+  const label = (text, x, y, anchor, style = "") => svgElement("text", { x, y, "text-anchor": anchor, class: style }, text);
+  const legend = lines.filter((line) => line.name).reverse();
+
+  const chart = svgElement(
     "svg",
-    { viewBox: "0 0 480 296", role: "img", "aria-label": title },
-    ...x.ticks.map((tick) => label(x.show(tick), [across(tick), bottom + 17])),
-    ...y.ticks.map((tick) => label(y.show(tick), [left - 6, up(tick) + 4], { "text-anchor": "end" })),
-    ...y.ticks.map((tick) => shape("path", { class: "grid", d: `M${left},${up(tick)}H${right}` })),
-    label(x.title, [(left + right) / 2, bottom + 38]),
-    label(y.title, [0, 14], { "text-anchor": "start" }),
-    ...named.map((line, at) => label(`● ${line.name}`, [right - 36 - 88 * (named.length - 1 - at), 14], { class: line.kind })),
+    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": description },
+    ...xAxis.ticks.map((tick) => label(xAxis.format(tick), toX(tick), bottom + 17, "middle")),
+    ...yAxis.ticks.map((tick) => label(yAxis.format(tick), left - 6, toY(tick) + 4, "end")),
+    ...yAxis.ticks.map((tick) => svgElement("path", { class: "grid", d: `M${left},${toY(tick)}H${right}` })),
+    label(xAxis.title, (left + right) / 2, bottom + 38, "middle"),
+    label(yAxis.title, 0, top - 14, "start"),
+    ...legend.map((line, index) => label(`● ${line.name}`, right - index * legendSpacing, top - 14, "end", line.style)),
   );
-  for (const { kind, points, dots } of lines) {
-    const drawn = points.map(([a, b]) => [across(a), up(b)]);
-    picture.append(shape("path", { class: kind, d: `M${drawn.join("L")}` }));
-    if (dots) picture.append(...drawn.map(([cx, cy]) => shape("circle", { class: kind, cx, cy, r: 3.5 })));
+  for (const { style, points, hasDots } of lines) {
+    const coordinates = points.map(([x, y]) => [toX(x), toY(y)]);
+    chart.append(svgElement("path", { class: style, d: `M${coordinates.join("L")}` }));
+    if (hasDots) chart.append(...coordinates.map(([cx, cy]) => svgElement("circle", { class: style, cx, cy, r: 3.5 })));
   }
-  return element("div", {}, element("h3", {}, title), picture);
+  return chart;
 }

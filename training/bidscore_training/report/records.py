@@ -1,0 +1,149 @@
+"""The data that the report's scripts draw. It is written into the page as JSON, with bytes in base64."""
+
+from msgspec import Struct
+
+from bidscore.answers import CampaignSummary, Summary
+from bidscore.store.manifest import Evidence
+
+
+class MapPoints(Struct):
+    """The domains or pages on a map, most visited first.
+
+    Attributes:
+        total: How many there are, including those that did not fit on the map.
+        coordinates: Each point's x and y, as uint16 across the whole map.
+        vectors: Each point's embedding, as int8. The page works out neighbours and lifts from them.
+        scales: The float32 that each point's int8 values are multiplied by.
+    """
+
+    names: list[str]
+    total: int
+    coordinates: bytes
+    vectors: bytes
+    scales: bytes
+
+
+class PointWeights(Struct):
+    """What some domains on the map add to a logit: their indexes as uint16, and their weights as int16 thousandths.
+
+    `max_omitted` is the size of the largest weight that was left out to save space.
+    """
+
+    points: bytes
+    thousandths: bytes
+    max_omitted: float
+
+
+class MapWeights(Struct):
+    """The terms of a campaign's logit, from which the page works out its lift for every domain on the map.
+
+        logit = intercept + embedding · the domain's vector + own weight + shared_factor · shared weight
+
+    `embedding` is float32. `pool` names the entry of `DomainMap.pools` that has the shared weights.
+    """
+
+    intercept: float
+    embedding: bytes
+    own: PointWeights
+    pool: str | None
+    shared_factor: float
+
+
+class DomainMap(Struct):
+    """`pools` has the weights that campaigns which were fitted together share, so that they are written only once."""
+
+    points: MapPoints
+    pools: dict[str, PointWeights]
+
+
+class Interval(Struct, array_like=True):
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Ranking(Struct):
+    """How well one model ranks. `lift` is of the best 1% of traffic, and `curve` has the lift at each curve share."""
+
+    auc: Interval
+    lift: Interval
+    curve: list[float]
+
+
+class Measures(Struct):
+    """A campaign's figures on examples that it was not fitted on.
+
+    Attributes:
+        baseline: The one-hot model's ranking. A seeded campaign has none.
+        calibration: Pairs of predicted and observed rate.
+        positives: How many independent clicks or conversions the figures rest on.
+        left_out: What validation left out, such as "people". None when the figures are from later examples.
+    """
+
+    model: Ranking
+    baseline: Ranking | None
+    calibration: list[tuple[float, float]]
+    positives: int
+    left_out: str | None
+
+
+class DomainRow(Struct, array_like=True):
+    """A line in a campaign's best or worst domains. `point` is the domain's index on the map, if it is there."""
+
+    name: str
+    point: int | None
+    lift: float
+    positives: int
+    examples: int
+
+
+class SeedList(Struct):
+    """A campaign's briefs, and the first few of its `domain_count` seed domains."""
+
+    briefs: list[str]
+    domains: list[str]
+    domain_count: int
+
+
+class CampaignReport(Struct):
+    """One campaign. `context` names the fields of a request that it uses beside the domain."""
+
+    summary: CampaignSummary
+    context: list[str]
+    seeds: SeedList | None
+    measures: Measures | None
+    best: list[DomainRow]
+    worst: list[DomainRow]
+    map_weights: MapWeights | None
+
+
+class SiteReport(Struct):
+    """One site.
+
+    Attributes:
+        is_format_1: Whether the first release counted its evidence. That release kept the views after a conversion,
+            and counted a path of under three pages only at the start of a session.
+        lifts: A float32 for each page on the map.
+    """
+
+    summary: Summary
+    metrics: dict[str, float | None]
+    threshold: float
+    evidence: Evidence
+    is_format_1: bool
+    map: MapPoints | None
+    lifts: bytes
+
+
+class Report(Struct):
+    """Everything in the page. `curve_shares` are the shares of traffic that lift curves are measured at."""
+
+    version: str
+    written_at: str
+    stylesheet: str
+    curve_shares: list[float]
+    campaigns: list[CampaignReport]
+    domain_map: DomainMap | None
+    sites: list[SiteReport]

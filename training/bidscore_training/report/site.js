@@ -1,0 +1,123 @@
+// Shows one site: how well its session model predicts, and the pages and paths that lead to its form.
+
+const FORMAT_1_PATH_LENGTH = 3;
+
+function siteSection(site, id) {
+  const { summary, metrics } = site;
+  return element("section", { class: "site", id },
+    element("h2", {}, `Site: ${summary.name}`),
+    element("p", {}, "At each page view, the site's model gives the chance of a form fill on that page. A form fill is whatever the site's log counts as a conversion."),
+    siteTiles(site),
+    quiet(
+      `These figures are from ${counted(metrics.views, "page view")} in sessions that were left out of training. `,
+      `The same sessions chose the threshold, so precision and recall are a little hopeful.${dataThrough(summary)}`,
+    ),
+    columns(leadingPages(site), leadingPaths(site)),
+    thresholdChart(site),
+    site.map ? pageMap(site) : "");
+}
+
+function siteTiles({ summary, metrics, threshold }) {
+  const percentOrMissing = (share) => (share === null ? MISSING : percent(share));
+  return measureTiles([
+    {
+      name: "Form-fill AUC",
+      value: fixed(metrics.auc, 3),
+      meaning: "How often a view with a form fill scores above one without. Guessing gets 0.5, and 1 is perfect.",
+    },
+    {
+      name: "Threshold",
+      value: percent(threshold),
+      meaning: "When its chance is at least this, the API calls a form fill likely.",
+    },
+    {
+      name: "Precision",
+      value: percentOrMissing(metrics.precision),
+      meaning: "Of the views that were called likely, this share had a form fill.",
+    },
+    {
+      name: "Recall",
+      value: percentOrMissing(metrics.recall),
+      meaning: "Of the views that had a form fill, this share were called likely.",
+    },
+    {
+      name: "Average precision",
+      value: percentOrMissing(metrics.average_precision),
+      meaning: `Precision, averaged over all thresholds. Guessing gets ${percent(summary.base_rate)}, the share of views with a form fill.`,
+    },
+    {
+      name: "Next page right",
+      value: percentOrMissing(metrics.next_page_hit_at_1),
+      meaning: "When a visitor went on to another page, how often it was the model's first guess.",
+    },
+  ]);
+}
+
+function leadTable(heading, leads, describePages) {
+  if (!leads.length) return element("p", {}, "None stands out.");
+  const row = ({ pages, sessions, converted }) => [describePages(pages), whole(sessions), percent(converted / sessions)];
+  return table([heading, "Sessions", "Converted"], leads.map(row));
+}
+
+function leadingPages({ evidence, is_format_1: isFormat1 }) {
+  const title = "Pages that lead to the form";
+  if (isFormat1) {
+    return explained(title, "An earlier release counted pages that were seen after a form fill, such as a thank-you page, as leading to it. Run “bidscore train clickgraph” again to see this list.");
+  }
+  return explained(
+    title,
+    "The sessions that reached the page before any form fill, and the share that then converted, there or later. " +
+      `Of all sessions, ${percent(evidence.converting_share)} convert. Pages with the most conversions beyond that come first.`,
+    leadTable("Page", evidence.pages, ([page]) => page),
+  );
+}
+
+function leadingPaths({ evidence, is_format_1: isFormat1 }) {
+  const describePath = (pages) => {
+    const startsSession = isFormat1 && pages.length < FORMAT_1_PATH_LENGTH;
+    return (startsSession ? "Session starts: " : "") + pages.join(" → ");
+  };
+  return explained(
+    "Paths that lead to the form",
+    "The sessions that viewed these pages one straight after another, and the share that converted on the last of them. " +
+      "Paths with the most conversions come first. A session can be in several rows.",
+    leadTable("Path", evidence.paths, describePath),
+  );
+}
+
+function thresholdChart({ evidence, threshold }) {
+  if (!evidence.thresholds.length) return "";
+  const precisions = evidence.thresholds.map(([cut, precision]) => [cut, precision]);
+  const recalls = evidence.thresholds.map(([cut, , recall]) => [cut, recall]);
+  const [highestThreshold] = evidence.thresholds.at(-1);
+  return explained(
+    "Precision and recall by threshold",
+    "A higher threshold calls fewer views likely: it is right more often, and misses more form fills. The dashes are the threshold in use.",
+    lineChart(
+      "Precision and recall by threshold",
+      { title: "Threshold", ticks: evenTicks(highestThreshold || 1), format: percent },
+      { title: "", ticks: evenTicks(1), format: percent },
+      [
+        { style: "guide", points: [[threshold, 0], [threshold, 1]] },
+        { name: "precision", style: "first", points: precisions },
+        { name: "recall", style: "second", points: recalls },
+      ],
+    ),
+  );
+}
+
+function pageMap(site) {
+  const sessions = site.is_format_1 ? "Sessions that view it" : "Sessions that reach it before any form fill";
+  const map = new PointMap(site.map, {
+    noun: "page",
+    toQuery: pageQuery,
+    describeLift: (lift) => `${sessions} go on to convert about ${times(lift, 2)} as often as the average session.`,
+    noMatchAdvice: "Rarely viewed pages are not on it.",
+  });
+  map.colour(unpack(site.lifts, Float32Array));
+  return explained(
+    "Map of pages",
+    "Each dot is a page. Pages lie close when the model treats them alike. A page's lift is how many times as often as the average its sessions go on to convert; one with few sessions stays near 1.",
+    map.node,
+  );
+}
