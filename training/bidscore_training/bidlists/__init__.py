@@ -1,1 +1,1 @@
-"""A campaign's scores as the lists that buying platforms take."""
+"""Writes `bidscore export`: a campaign's scores, as the lists of domains that buying platforms take."""

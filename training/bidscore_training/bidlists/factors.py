@@ -1,4 +1,4 @@
-"""From lifts to bid factors, and what the factors do to the mean bid."""
+"""Turns lifts into bid factors, and works out what the factors do to the mean bid."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,35 +9,48 @@ from scipy.optimize import brentq
 from bidscore.errors import BidscoreError
 from bidscore_training.bidlists.platforms import Line
 
+_FACTOR_DECIMALS = 3
+# The range that is searched for the scale of --normalise.
+_MIN_SCALE = 0.001
 _MAX_SCALE = 1000.0
 
 
 @dataclass(frozen=True)
 class Bounds:
+    """The lowest and the highest bid factor."""
+
     floor: float
     cap: float
 
     def factor(self, lift: float) -> float:
-        return min(max(round(lift, 3), self.floor), self.cap)
+        """Round a lift, and hold it between the floor and the cap."""
+        return min(max(round(lift, _FACTOR_DECIMALS), self.floor), self.cap)
 
 
 def mean_factor(lines: Sequence[Line], training_shares: Mapping[str, float]) -> float:
-    """The mean over the training traffic, in which unlisted inventory has a factor of 1."""
+    """Average the factors over the training traffic, in which unlisted inventory has a factor of 1."""
     return 1 + sum((line.factor - 1) * training_shares.get(line.key, 0) for line in lines)
 
 
 def normalised(lines: Sequence[Line], training_shares: Mapping[str, float], bounds: Bounds) -> list[Line]:
-    """Multiply every lift by the one number at which the factors, still within their bounds, average 1."""
-    open_lines = [line for line in lines if not line.blocked]
-    lifts = np.array([line.score.lift for line in open_lines])
-    shares = np.array([training_shares.get(line.key, 0) for line in open_lines])
+    """Multiply every lift by the one scale at which the factors, still within their bounds, average 1.
 
-    def excess(scale: float) -> float:
+    Blocked lines keep their factor of 0, and do not count in that average.
+    """
+    unblocked = [line for line in lines if not line.is_blocked]
+    lifts = np.array([line.score.lift for line in unblocked])
+    shares = np.array([training_shares.get(line.key, 0) for line in unblocked])
+
+    def mean_above_one(scale: float) -> float:
         return float((np.clip(lifts * scale, bounds.floor, bounds.cap) - 1) @ shares)
 
-    if not excess(1 / _MAX_SCALE) < 0 < excess(_MAX_SCALE):
+    if not mean_above_one(_MIN_SCALE) < 0 < mean_above_one(_MAX_SCALE):
         raise BidscoreError(
             "--normalise needs a --floor under 1, a --cap over 1, and domains from the training traffic"
         )
-    scale = brentq(excess, 1 / _MAX_SCALE, _MAX_SCALE)
-    return [line if line.blocked else replace(line, factor=bounds.factor(line.score.lift * scale)) for line in lines]
+    scale = brentq(mean_above_one, _MIN_SCALE, _MAX_SCALE)
+
+    def scaled(line: Line) -> Line:
+        return line if line.is_blocked else replace(line, factor=bounds.factor(line.score.lift * scale))
+
+    return [scaled(line) for line in lines]

@@ -1,4 +1,4 @@
-"""Each platform's format and limits."""
+"""Writes a list in each buying platform's format, and declares that platform's limits."""
 
 import io
 import json
@@ -6,108 +6,151 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from operator import attrgetter
+from typing import Any
 
 from bidscore.answers import Basis, Score
 from bidscore.spreadsheets import write_rows
 
-_TIERS = (0.5, 0.8, 1.25, 2, 4)
+# DV360's tier 1 holds factors of 4 or more, tier 2 those from 2 to 4, and so on down to tier 6, under 0.5.
+_TIER_EDGES = (0.5, 0.8, 1.25, 2, 4)
+_TIER_COUNT = len(_TIER_EDGES) + 1
+_MAX_TRADE_DESK_NAME_LENGTH = 512
 
 
 @dataclass(frozen=True)
 class Line:
-    """`traffic` is the domain's share of the traffic. A line that the rules block has a factor of 0."""
+    """One domain or app in a list.
+
+    Attributes:
+        factor: What the base bid is multiplied by. It is 0 when the rules block the key.
+        traffic_share: The key's share of the campaign's traffic.
+    """
 
     key: str
     basis: Basis
     score: Score
     factor: float
-    traffic: float
-    blocked: bool = False
+    traffic_share: float
+    is_blocked: bool = False
+
+    @property
+    def is_app(self) -> bool:
+        return self.key.startswith("app:")
 
     @property
     def entry(self) -> str:
+        """The domain or the app's id, as a platform spells it."""
         return self.key.removeprefix("app:")
 
 
 @dataclass(frozen=True)
 class Platform:
-    """`write` takes the campaign's name, its lines with the highest factor first, and the list's owner."""
+    """A platform's format and limits.
+
+    Attributes:
+        write: Gives the list's text, from the campaign's name, its lines with the highest factor first, and the
+            list's owner.
+        takes_blocks: Whether a line can have a factor of 0.
+        takes_channel_files: Whether the list can also be written as a folder, with a file for each channel.
+        needs_owner: Whether the list must name an ad group before it is posted.
+        matches_subdomains: Whether a line also applies to its domain's subdomains.
+    """
 
     write: Callable[[str, Sequence[Line], str | None], str]
-    apps: bool = True
-    blocks: bool = True  # whether a factor of 0 can be given
-    lines: int | None = None
-    entry_bytes: int | None = None
-    total_bytes: int | None = None
+    takes_apps: bool = True
+    takes_blocks: bool = True
+    takes_channel_files: bool = False
+    needs_owner: bool = False
+    matches_subdomains: bool = False
+    max_lines: int | None = None
+    max_entry_bytes: int | None = None
+    max_bytes: int | None = None
 
 
-def _csv(rows: Sequence[Sequence[object]]) -> str:
-    write_rows(text := io.StringIO(), rows)
+@dataclass(frozen=True)
+class Channel:
+    """A DV360 channel: the lines of one tier of factors, and their mean factor, weighted by traffic."""
+
+    name: str
+    mean_factor: float
+    lines: list[Line]
+
+    def file_text(self) -> str:
+        """Give the file that DV360 takes for a channel, which has one entry a line and no header."""
+        return _csv_text([(line.entry,) for line in self.lines])
+
+
+def channels(lines: Sequence[Line]) -> list[Channel]:
+    """Split lines, which have the highest factor first, into a channel for each tier that has any."""
+    tiers = []
+    for tier, group in groupby(lines, _tier):
+        members = list(group)
+        traffic = sum(line.traffic_share for line in members)
+        mean_factor = sum(line.factor * line.traffic_share for line in members) / traffic
+        tiers.append(Channel(f"tier-{tier}", round(mean_factor, 2), members))
+    return tiers
+
+
+def _tier(line: Line) -> int:
+    return _TIER_COUNT - bisect_right(_TIER_EDGES, line.factor)
+
+
+def _csv_text(rows: Sequence[Sequence[object]]) -> str:
+    text = io.StringIO()
+    write_rows(text, rows)
     return text.getvalue()
 
 
-def _scores(campaign: str, lines: Sequence[Line], _: str | None) -> str:
-    numbers = ("probability", "lift", "percentile")
-    priced = ("cpm",) if any(line.score.cpm is not None for line in lines) else ()
-    rows = [
-        (
-            line.key,
-            line.basis,
-            campaign,
-            *attrgetter(*numbers)(line.score),
-            line.factor,
-            *[line.score.cpm] * len(priced),
-        )
-        for line in lines
-    ]
-    return _csv([("domain", "basis", "campaign", *numbers, "bid_factor", *priced), *rows])
+def _write_scores(campaign: str, lines: Sequence[Line], _owner: str | None) -> str:
+    is_priced = any(line.score.cpm is not None for line in lines)
+    header = ["domain", "basis", "campaign", "probability", "lift", "percentile", "bid_factor"]
+    if is_priced:
+        header.append("cpm")
+    rows: list[Sequence[object]] = [header]
+    for line in lines:
+        score = line.score
+        row = (line.key, line.basis, campaign, score.probability, score.lift, score.percentile, line.factor)
+        rows.append((*row, score.cpm) if is_priced else row)
+    return _csv_text(rows)
 
 
-def _trade_desk(campaign: str, lines: Sequence[Line], owner: str | None) -> str:
-    document = {
-        "Name": f"bidscore {campaign}"[:512],
+def _write_trade_desk(campaign: str, lines: Sequence[Line], owner: str | None) -> str:
+    document: dict[str, Any] = {
+        "Name": f"bidscore {campaign}"[:_MAX_TRADE_DESK_NAME_LENGTH],
         "BidListAdjustmentType": "Optimized",
-        # A subdomain also matches its parent's line, and multiplying the two would pass the cap.
+        # A subdomain also matches its parent's line, and multiplying the two factors could pass the cap.
         "ResolutionType": "ApplyMinimumAdjustment",
-        **({"BidListOwner": "AdGroup", "BidListOwnerId": owner} if owner else {}),
-        "BidLines": [{"DomainFragment": line.entry, "BidAdjustment": line.factor} for line in lines],
     }
+    if owner:
+        document["BidListOwner"] = "AdGroup"
+        document["BidListOwnerId"] = owner
+    document["BidLines"] = [{"DomainFragment": line.entry, "BidAdjustment": line.factor} for line in lines]
     return json.dumps(document, indent=1) + "\n"
 
 
-def channels(lines: Sequence[Line]) -> list[tuple[str, float, list[Line]]]:
-    """Each tier's name, the mean factor of its traffic, and its lines."""
-    found = []
-    for tier, group in groupby(lines, lambda line: len(_TIERS) + 1 - bisect_right(_TIERS, line.factor)):
-        members = list(group)
-        mean = sum(line.factor * line.traffic for line in members) / sum(line.traffic for line in members)
-        found.append((f"tier-{tier}", round(mean, 2), members))
-    return found
+def _write_dv360(campaign: str, lines: Sequence[Line], _owner: str | None) -> str:
+    rows: list[Sequence[object]] = [("channel", "url_or_app_id", "bid_multiplier")]
+    for channel in channels(lines):
+        rows += [(f"{campaign} {channel.name}", line.entry, channel.mean_factor) for line in channel.lines]
+    return _csv_text(rows)
 
 
-def channel_file(lines: Sequence[Line]) -> str:
-    return _csv([(line.entry,) for line in lines])
-
-
-def _dv360(campaign: str, lines: Sequence[Line], _: str | None) -> str:
-    rows = [(f"{campaign} {name}", line.entry, mean) for name, mean, members in channels(lines) for line in members]
-    return _csv([("channel", "url_or_app_id", "bid_multiplier"), *rows])
-
-
-def _bonsai(campaign: str, lines: Sequence[Line], _: str | None) -> str:
-    """Keys hold only letters, digits, dots, hyphens and underscores, so they need no escaping."""
-    text = list[str]()
+def _write_bonsai(_campaign: str, lines: Sequence[Line], _owner: str | None) -> str:
+    """Write a tree in Xandr's Bonsai language, with a branch for each distinct factor."""
+    branches: list[str] = []
     for factor, group in groupby(lines, lambda line: line.factor):
+        keyword = "elif" if branches else "if"
+        # Keys hold only letters, digits, dots, hyphens and underscores, so they need no escaping.
         domains = ", ".join(f'"{line.key}"' for line in group)
-        text.append(f"{'elif' if text else 'if'} domain in ({domains}):\n\t{factor or 'value: no_bid'}\n")
-    return "".join(text) + "else:\n\t1.0\n"
+        leaf = factor or "value: no_bid"
+        branches.append(f"{keyword} domain in ({domains}):\n\t{leaf}\n")
+    return "".join(branches) + "else:\n\t1.0\n"
 
 
 PLATFORMS = {
-    "csv": Platform(_scores),
-    "ttd": Platform(_trade_desk, lines=10_000),
-    "dv360": Platform(_dv360, blocks=False, entry_bytes=240),
-    # Xandr's limit is 3 MiB once compiled, which only it can measure.
-    "xandr": Platform(_bonsai, apps=False, total_bytes=2 << 20),
+    "csv": Platform(_write_scores),
+    "ttd": Platform(_write_trade_desk, needs_owner=True, matches_subdomains=True, max_lines=10_000),
+    "dv360": Platform(_write_dv360, takes_blocks=False, takes_channel_files=True, max_entry_bytes=240),
+    # Xandr's limit is 3 MiB once compiled, which only Xandr can measure.
+    "xandr": Platform(_write_bonsai, takes_apps=False, max_bytes=2 * 2**20),
 }

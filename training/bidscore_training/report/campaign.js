@@ -28,8 +28,8 @@ const KINDS = {
     counts: "",
   },
 };
-const CLICK_WORDS = { noun: "click", past: "was clicked", present: "is clicked", column: "Clicked" };
-const CONVERSION_WORDS = { noun: "conversion", past: "converted", present: "converts", column: "Converted" };
+const CLICK_WORDS = { noun: "click", past: "was clicked", negative: "was not", present: "is clicked", column: "Clicked" };
+const CONVERSION_WORDS = { noun: "conversion", past: "converted", negative: "did not", present: "converts", column: "Converted" };
 const LIFT_CURVE_TICKS = [0.002, 0.01, 0.05, 0.2, 1];
 
 const outcomeWords = (summary) => (summary.goal === "click" ? CLICK_WORDS : CONVERSION_WORDS);
@@ -78,7 +78,7 @@ function measuredFigures({ summary, measures }, curveShares) {
   // A seeded campaign's probabilities rest on an assumed rate, so their calibration would say nothing.
   const showsCalibration = summary.kind !== "seeded" && measures.calibration.length > 0;
   return [
-    measureTiles([aucTile(measures, unit, outcome), liftTile(measures, outcome), baseRateTile(summary, unit, outcome)]),
+    measureTiles([aucTile(measures, unit, outcome), liftTile(measures, outcome), baseRateTile(summary, measures, unit, outcome)]),
     quiet(
       `${source}, and rest on ${counted(measures.positives, `independent ${outcome.noun}`)}. Ranges are 95% intervals.`,
       measures.baseline ? " The baseline is a one-hot model, which knows only each domain's own past outcomes." : "",
@@ -94,7 +94,7 @@ function aucTile({ model, baseline }, unit, outcome) {
     value: formatAuc(auc),
     remark: `${formatAuc(low)} to ${formatAuc(high)}`,
     meaning:
-      `Given one ${unit} that ${outcome.past} and one other, the model puts them in the right order ` +
+      `Given one ${unit} that ${outcome.past} and one that ${outcome.negative}, the model puts them in the right order ` +
       `${Math.round(100 * auc)}% of the time. Guessing gets 50%.${comparison(model.auc, baseline?.auc, formatAuc)}`,
   };
 }
@@ -111,12 +111,13 @@ function liftTile({ model, baseline }, outcome) {
   };
 }
 
-function baseRateTile(summary, unit, outcome) {
+function baseRateTile(summary, { later_rate: laterRate }, unit, outcome) {
   const within = summary.window ? ` within ${summary.window}` : "";
   const meaning = summary.kind === "seeded"
     ? "An assumed rate, until the campaign is trained on enough outcomes."
     : `How often the average ${unit} ${outcome.present}${within}. A lift of 1× is this rate, and 2× is twice it.`;
-  return { name: "Base rate", value: percent(summary.base_rate), meaning };
+  const laterNote = laterRate ? ` In the later examples it is ${percent(laterRate)}.` : "";
+  return { name: "Base rate", value: percent(summary.base_rate), meaning: meaning + laterNote };
 }
 
 // Says how the baseline's figure compares with the model's. Each is a value and its 95% interval.
@@ -147,13 +148,14 @@ function liftCurve({ model, baseline }, shares, outcome) {
   );
 }
 
-function calibrationChart({ calibration }, outcome) {
+function calibrationChart({ calibration, later_rate: laterRate }, outcome) {
   const ticks = logTicks(calibration.flat().filter((rate) => rate > 0));
   const axis = (title) => ({ title, ticks, isLog: true, format: percent });
   const diagonal = [ticks[0], ticks.at(-1)].map((rate) => [rate, rate]);
   return explained(
     "Calibration",
-    `Each dot is a band of traffic with like scores. On the dashes it ${outcome.present} as often as predicted; below them the model is too hopeful.`,
+    `Each dot is a band of traffic with like scores. On the dashes it ${outcome.present} as often as predicted; below them the model is too hopeful.` +
+      (laterRate ? " A change in the base rate moves every dot." : ""),
     lineChart("Observed rate by predicted rate", axis("Predicted rate"), axis("Observed rate"), [
       { style: "guide", points: diagonal },
       { style: "first", points: calibration, hasDots: true },

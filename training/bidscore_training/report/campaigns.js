@@ -35,7 +35,7 @@ class CampaignList {
     const matches = this.matches();
     const shown = matches.slice(0, rowLimit);
     const list = table(
-      ["Campaign", "Verdict", "Kind", "AUC", "Lift at 1%", "Baseline AUC", "Baseline lift", "Clicks or conversions"],
+      ["Campaign", "Verdict", "Kind", "AUC", "Lift at 1%", "Baseline AUC", "Baseline lift", "Positives"],
       shown.map((index) => this.cells(this.campaigns[index])),
     );
     shown.forEach((index, position) => {

@@ -1,8 +1,8 @@
 // Draws line charts in SVG.
 
-const CHART = { width: 480, height: 296, left: 64, right: 456, top: 28, bottom: 252, legendSpacing: 92 };
+const CHART = { width: 480, height: 296, left: 74, right: 456, top: 28, bottom: 252, legendSpacing: 92 };
 const MAX_EVEN_STEPS = 6;
-const MAX_LOG_STEPS = 4;
+const MAX_LOG_STEPS = 5;
 
 const svgElement = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -17,11 +17,12 @@ function evenTicks(highest) {
 
 // Gives powers of ten that span these positive values.
 function logTicks(values) {
-  const lowPower = Math.floor(Math.log10(Math.min(...values)));
-  const highPower = Math.max(Math.ceil(Math.log10(Math.max(...values))), lowPower + 1);
+  const highPower = Math.ceil(Math.log10(Math.max(...values)));
+  const lowPower = Math.min(Math.floor(Math.log10(Math.min(...values))), highPower - 1);
   const step = Math.ceil((highPower - lowPower) / MAX_LOG_STEPS);
   const steps = Math.ceil((highPower - lowPower) / step);
-  return Array.from({ length: steps + 1 }, (_, index) => 10 ** (lowPower + index * step));
+  // Counting down from the top keeps an axis of rates from passing 100%.
+  return Array.from({ length: steps + 1 }, (_, index) => 10 ** (highPower - index * step)).reverse();
 }
 
 // Gives the function that turns a value on an axis into a coordinate between `start` and `end`.

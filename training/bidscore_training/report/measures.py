@@ -51,7 +51,7 @@ def later_measures(model: Model, baseline: PlacedHead | None, later: Counts) -> 
     """Score later examples as the server would, and give their figures. A seeded campaign has no baseline."""
     probabilities = score_tallies(model.bids, later).clip(_MIN_PROBABILITY, _MAX_PROBABILITY)
     baseline_figures = _figures(later, baseline.logits(later)) if baseline else None
-    return _measures(_figures(later, logit(probabilities)), baseline_figures, left_out=None)
+    return _measures(_figures(later, logit(probabilities)), baseline_figures, later_rate=rounded(later.base_rate))
 
 
 def rounded(value: float) -> float:
@@ -67,13 +67,16 @@ def _figures(examples: Counts, logits: Floats) -> Figures:
     return measure(held_out, examples.independent_positives / examples.positives.sum())
 
 
-def _measures(figures: Figures, baseline: Figures | None, left_out: str | None) -> Measures:
+def _measures(
+    figures: Figures, baseline: Figures | None, *, left_out: str | None = None, later_rate: float | None = None
+) -> Measures:
     return Measures(
         model=_ranking(figures),
         baseline=_ranking(baseline) if baseline else None,
         calibration=[(rounded(predicted), rounded(observed)) for predicted, observed in figures.calibration],
         positives=figures.positives,
         left_out=left_out,
+        later_rate=later_rate,
     )
 
 

@@ -80,13 +80,15 @@ class Measures(Struct):
         calibration: Pairs of predicted and observed rate.
         positives: How many independent clicks or conversions the figures rest on.
         left_out: What validation left out, such as "people". None when the figures are from later examples.
+        later_rate: The later examples' own rate. Calibration is off by as much as it differs from the base rate.
     """
 
     model: Ranking
     baseline: Ranking | None
     calibration: list[tuple[float, float]]
     positives: int
-    left_out: str | None
+    left_out: str | None = None
+    later_rate: float | None = None
 
 
 class DomainRow(Struct, array_like=True):

@@ -12,8 +12,7 @@ function siteSection(site, id) {
       `These figures are from ${counted(metrics.views, "page view")} in sessions that were left out of training. `,
       `The same sessions chose the threshold, so precision and recall are a little hopeful.${dataThrough(summary)}`,
     ),
-    columns(leadingPages(site), leadingPaths(site)),
-    thresholdChart(site),
+    columns(element("div", {}, leadingPages(site), thresholdChart(site)), leadingPaths(site)),
     site.map ? pageMap(site) : "");
 }
 

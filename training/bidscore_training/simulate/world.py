@@ -1,8 +1,8 @@
-"""Writes a simulated world as CSV files."""
+"""Writes the four simulated logs as CSV files."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyarrow import csv
@@ -13,11 +13,13 @@ from bidscore_training.simulate.site import browse_site
 from bidscore_training.simulate.web import Web
 
 _VISITORS_AT_ONCE = 20_000
-_MARKER = "SIMULATED.txt"
+_MARKER = "SIMULATED.txt"  # says that the logs beside it are made up, and so may be overwritten
 
 
 @dataclass(frozen=True)
 class Scale:
+    """How much to simulate. `campaigns` are audience campaigns, and `sessions` are those of the site."""
+
     domains: int
     campaigns: int
     visitors: int
@@ -26,36 +28,64 @@ class Scale:
     display_campaigns: int = 4
 
 
-SCALES = {"small": Scale(1300, 12, 6000, 4000), "paper": Scale(250_000, 40, 420_000, 200_000, 2_000_000, 40)}
+SCALES = {
+    "small": Scale(domains=1300, campaigns=12, visitors=6000, sessions=4000),
+    "paper": Scale(
+        domains=250_000, campaigns=40, visitors=420_000, sessions=200_000, impressions=2_000_000, display_campaigns=40
+    ),
+}
 
 
-def simulate(folder: Path, scale: Scale, seed: int) -> list[Path]:
-    """Write the visits, conversions, events and impressions, and return their paths in that order."""
-    paths = [folder / f"{name}.csv" for name in ("visits", "conversions", "events", "impressions")]
-    marker = (folder / _MARKER).read_text() if (folder / _MARKER).exists() else ""
-    # A marker that does not mention impressions is from a release that wrote none.
-    if any(path.exists() for path in paths[3 if marker else 0 :]) and "impressions" not in marker:
-        raise BidscoreError(f"{folder} holds logs that are not simulated, and they would be overwritten")
+class LogPaths(NamedTuple):
+    """The files that `simulate` writes."""
+
+    visits: Path
+    conversions: Path
+    events: Path
+    impressions: Path
+
+
+def simulate(folder: Path, scale: Scale, seed: int) -> LogPaths:
+    """Write simulated logs to a folder. Files that are not simulated are never overwritten."""
+    paths = LogPaths(*(folder / f"{name}.csv" for name in LogPaths._fields))
+    _refuse_to_overwrite_real_logs(folder, paths)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).write_text(
         f"The visits, conversions, events and impressions here were made up by `bidscore simulate`, with seed {seed}.\n"
     )
+
     random = np.random.default_rng(seed)
     web = Web.make(scale.domains, scale.campaigns, random)
-    for first in range(0, scale.visitors, _VISITORS_AT_ONCE):
-        tables = web.browse(first, min(_VISITORS_AT_ONCE, scale.visitors - first), random)
-        for path, table in zip(paths, tables, strict=False):
-            _write(path, table, append=first > 0)
-    _write(paths[2], browse_site(scale.sessions, random))
-    market = Impressions.make(web, scale.display_campaigns, random)
+    for first_visitor in range(0, scale.visitors, _VISITORS_AT_ONCE):
+        visitors = min(_VISITORS_AT_ONCE, scale.visitors - first_visitor)
+        visits, conversions = web.browse(first_visitor, visitors, random)
+        _write_csv(paths.visits, visits, append=first_visitor > 0)
+        _write_csv(paths.conversions, conversions, append=first_visitor > 0)
+
+    _write_csv(paths.events, browse_site(scale.sessions, random))
+
+    impressions = Impressions.make(web, scale.display_campaigns, random)
     for day in range(DAYS):
-        rows = scale.impressions * (day + 1) // DAYS - scale.impressions * day // DAYS
-        _write(paths[3], market.draw(rows, random, first_day=day, days=1), append=day > 0)
+        rows_before = scale.impressions * day // DAYS
+        rows_after = scale.impressions * (day + 1) // DAYS
+        table = impressions.draw(rows_after - rows_before, random, first_day=day, days=1)
+        _write_csv(paths.impressions, table, append=day > 0)
     return paths
 
 
-def _write(path: Path, table: Any, *, append: bool = False) -> None:
+def _refuse_to_overwrite_real_logs(folder: Path, paths: LogPaths) -> None:
+    marker = folder / _MARKER
+    marker_text = marker.read_text() if marker.exists() else ""
+    if "impressions" in marker_text:
+        return
+    # A marker that does not mention impressions is from a release that wrote only the other three logs.
+    maybe_real = [paths.impressions] if marker_text else list(paths)
+    if any(path.exists() for path in maybe_real):
+        raise BidscoreError(f"{folder} holds logs that are not simulated, and they would be overwritten")
+
+
+def _write_csv(path: Path, table: Any, *, append: bool = False) -> None:
     with path.open("ab" if append else "wb") as file:
         if not append:
-            file.write(",".join(table.column_names).encode() + b"\n")
+            file.write(",".join(table.column_names).encode() + b"\n")  # Arrow would quote the header
         csv.write_csv(table, file, csv.WriteOptions(include_header=False, quoting_style="none"))
