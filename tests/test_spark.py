@@ -1,4 +1,7 @@
+"""Spark and DuckDB give the same rows."""
+
 import os
+import shlex
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,20 +31,34 @@ pytestmark = [
     pytest.mark.skipif(not (shutil.which("java") or os.environ.get("JAVA_HOME")), reason="Spark needs Java"),
     pytest.mark.xdist_group("spark"),
 ]
+# These jobs are tiny, so their time goes on compiling and on waiting, which would pay off only on large ones.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+SETTINGS = {
+    "spark.driver.extraJavaOptions": QUICK_JVM,
+    "spark.executor.extraJavaOptions": QUICK_JVM,
+    "spark.locality.wait": "0",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.shuffle.partitions": "2",
+}
 
 
 @pytest.fixture(scope="module")
-def spark(request):
+def spark(request, tmp_path_factory):
     """A cluster of two executor processes, on loopback. They inherit the object store's credentials."""
     if WEED:
         request.getfixturevalue("bucket")
     pyspark = pytest.importorskip("pyspark")
-    settings = "--conf spark.sql.shuffle.partitions=3 --conf spark.sql.adaptive.enabled=false pyspark-shell"
+    # In a home without pyspark.zip, workers import the installed package. They would index the zip again for each task.
+    home = tmp_path_factory.mktemp("spark")
+    for folder in ("bin", "jars"):
+        (home / folder).symlink_to(Path(pyspark.__path__[0]) / folder)
+    flags = [word for name, value in SETTINGS.items() for word in ("--conf", f"{name}={value}")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_HOME", pyspark.__path__[0])
+        patch.setenv("SPARK_HOME", str(home))
         patch.setenv("SPARK_SCALA_VERSION", "2.13")
-        patch.setenv("PYSPARK_SUBMIT_ARGS", settings)
+        patch.setenv("PYSPARK_SUBMIT_ARGS", shlex.join([*flags, "pyspark-shell"]))
         with workspace(master="local-cluster[2,1,1024]") as space:
             yield space.engine
 
