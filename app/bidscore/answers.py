@@ -1,4 +1,7 @@
-"""What a score and a prediction hold. The OpenAPI schemas are generated from these types."""
+"""The answers of the API, as the records that `Client`, `AsyncClient` and `Scorer` return.
+
+The OpenAPI schemas are generated from these types, so their docstrings are Markdown and also appear at `/docs`.
+"""
 
 from typing import Literal
 
@@ -10,7 +13,14 @@ SEEDED = "seeded"  # the kind of a campaign that has too few outcomes to be judg
 
 
 class Inventory(Struct, gc=False):
-    """`key` is the normalised inventory, `matched` the learnt key that was used, `source` the field that was read."""
+    """The site or app that a bid request is for, and how the model knows it.
+
+    - `key`: its normalised host, or `app:` and its bundle. Null if the request names neither.
+    - `matched`: the learnt key that it was scored as, which is `key` or a parent domain. Null if there is none.
+    - `basis`: `embedding` if it was learnt from visits, `examples` if only from campaigns' examples or seeds, `parent`
+      if a parent domain was used, `name` if it was scored from its spelling, and `none` if nothing is known of it.
+    - `source`: the field of the request that `key` came from, such as `site.domain`.
+    """
 
     key: str | None
     matched: str | None
@@ -19,11 +29,16 @@ class Inventory(Struct, gc=False):
 
 
 class Score(Struct, omit_defaults=True, gc=False):
-    """The chance of the campaign's outcome, that over the base rate, and its mid-rank in training traffic.
+    """How well one impression suits one campaign.
 
-    `cpm` is the bid that the campaign's rules give, per thousand impressions. A score is `estimated` when its
-    campaign has only seeds. `parts` needs explain=true, and sums to the logit of the probability. `deals` and
-    `segments` are those of every tier that the score reaches.
+    - `campaign`: the campaign's name.
+    - `probability`: the chance of the campaign's outcome. It is not the effect of showing the ad.
+    - `lift`: `probability` over the campaign's base rate, so 1 is average.
+    - `percentile`: the score's rank in the campaign's training traffic, from 0 to 100. Ties get their middle rank.
+    - `cpm`: the bid per thousand impressions, if the campaign's rules give one.
+    - `estimated`: true if the campaign has only seeds, so that its numbers come from a prior and not from outcomes.
+    - `parts`: with `explain=true`, what each input adds to the logit of `probability`. The parts sum to that logit.
+    - `deals`, `segments`: the ids from every tier of the campaign's rules that the score reaches.
     """
 
     campaign: str
@@ -38,14 +53,27 @@ class Score(Struct, omit_defaults=True, gc=False):
 
 
 class ImpScores(Struct, gc=False):
-    """The scores of one of a request's impressions."""
+    """The scores of one of a request's impressions.
+
+    - `id`: the impression's id as text or, if it has none, its place in the request, counted from 1.
+    - `scores`: highest lift first.
+    """
 
     id: str
     scores: list[Score]
 
 
 class BidAnswer(Struct, omit_defaults=True, gc=False):
-    """Scores come highest lift first, ties by name. `scores` are the first impression's; `imps` needs per_imp=true."""
+    """The answer to one bid request.
+
+    - `id`: the request's id, as text.
+    - `model`: the version that scored it.
+    - `inventory`: the site or app that was scored.
+    - `scores`: those of the first impression, highest lift first, with ties in name order.
+    - `unknown_campaigns`: the names in the query's `campaigns` that the model lacks.
+    - `imps`: with `per_imp=true`, the scores of every impression.
+    - `ignored_parameters`: the names in the query that the server does not know.
+    """
 
     id: str
     model: str
@@ -57,33 +85,64 @@ class BidAnswer(Struct, omit_defaults=True, gc=False):
 
 
 class Fault(Struct):
+    """Why a request was refused.
+
+    - `code`: a fixed word for programs to test, such as `malformed` or `over_budget`.
+    - `message`: the cause, for people. It never repeats a value from the request's body.
+    """
+
     code: str
     message: str
 
 
 class ErrorAnswer(Struct):
+    """The answer to a request that was refused. In a batch, it takes the place of that request's BidAnswer."""
+
     error: Fault
 
 
 class Page(Struct):
-    """The normalised current page. One that is not `known` is scored by its template or its folder."""
+    """The page that the visitor is on.
+
+    - `key`: its normalised URL.
+    - `known`: false for a rare or new page, which is scored by its template or its folder.
+    """
 
     key: str
     known: bool
 
 
 class FormFill(Struct):
+    """Whether the visitor will fill in a form on this view.
+
+    - `probability`: the chance that they do.
+    - `likely`: whether that reaches the threshold, which is the site's unless the request gives its own.
+    """
+
     probability: float
     likely: bool
 
 
 class NextPage(Struct):
+    """A page that the visitor may go to next.
+
+    - `page`: its key.
+    - `probability`: the chance that it is the next page.
+    """
+
     page: str
     probability: float
 
 
 class Step(Struct):
-    """A view on the likeliest path; `reach_probability` is the chance of following the path this far."""
+    """One future view, on the path that always takes the likeliest next page.
+
+    - `step`: how many views ahead it is, from 1.
+    - `page`: the page's key.
+    - `reach_probability`: the chance that the visitor follows the path this far.
+    - `form_fill_probability`: the chance of a form fill on this view, if they do.
+    - `dwell_seconds`: the median time on this view. Null for a site that was trained without times.
+    """
 
     step: int
     page: str
@@ -93,7 +152,17 @@ class Step(Struct):
 
 
 class Prediction(Struct):
-    """About the last view. Dwell is a median, and null for a site that was trained without times."""
+    """What a visitor will do on the last view of their session.
+
+    - `model`: the version that made the prediction.
+    - `site`: the site's name.
+    - `page`: the page of that view.
+    - `form_fill`: whether they fill in a form on it.
+    - `dwell_seconds`: the median time that they stay. Null for a site that was trained without times.
+    - `exit_probability`: the chance that they then leave the site.
+    - `next_pages`: the `top` likeliest next pages, likeliest first.
+    - `forecast`: up to `horizon` further views.
+    """
 
     model: str
     site: str
@@ -106,7 +175,15 @@ class Prediction(Struct):
 
 
 class Summary(Struct, frozen=True):
-    """A campaign or a site. `auc` is from validation data; times are ISO 8601 in UTC."""
+    """How one site, or one campaign, was trained.
+
+    - `name`: the name that requests use for it.
+    - `base_rate`: how often the outcome happened in training.
+    - `positives`: how many outcomes it was trained on.
+    - `auc`: the area under the ROC curve on validation data. Null if it could not be measured.
+    - `trained_at`: when it was trained, in ISO 8601 and UTC.
+    - `data_through`: the time of its latest training data, in the same form. Null if the data had no times.
+    """
 
     name: str
     base_rate: float
@@ -117,9 +194,14 @@ class Summary(Struct, frozen=True):
 
 
 class CampaignSummary(Summary, frozen=True):
-    """`kind` is seeded, audience or impression, and an impression campaign's `goal` is click or conversion.
+    """How one campaign was trained, and whether its scores can be trusted. It adds these fields to those of Summary.
 
-    `auc_interval` is the 95% interval of `auc`, and `verdict_text` says what the verdict means for this campaign.
+    - `window`: for an audience campaign, how soon after a visit a conversion had to come, if that is known.
+    - `kind`: `seeded`, `audience` or `impression`.
+    - `goal`: for an impression campaign, `click` or `conversion`.
+    - `auc_interval`: the 95% interval of `auc`.
+    - `verdict`: `good`, `weak`, `no_signal` or `unproven`.
+    - `verdict_text`: what the verdict means for this campaign, in a sentence.
     """
 
     window: str | None
@@ -132,17 +214,28 @@ class CampaignSummary(Summary, frozen=True):
 
 
 class Campaigns(Struct):
+    """The campaigns of the version that `model` names, in name order."""
+
     model: str
     campaigns: list[CampaignSummary]
 
 
 class Sites(Struct):
+    """The sites of the version that `model` names, in name order."""
+
     model: str
     sites: list[Summary]
 
 
 class ModelInfo(Struct):
-    """`engine` scores the bids: compiled or onnxruntime. `engine_note` says why it is not the compiled one."""
+    """The version that is serving, and what runs it.
+
+    - `version`: its name.
+    - `format_version`: the format number of its manifest.
+    - `provider`: the ONNX Runtime provider that runs its graphs.
+    - `engine`: what scores its bids, `compiled` or `onnxruntime`.
+    - `engine_note`: why that is not the compiled scorer, if it is not.
+    """
 
     version: str
     format_version: int

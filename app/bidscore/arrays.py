@@ -1,8 +1,8 @@
-"""Names for array types, and how arrays are opened and built."""
+"""Names the array types that signatures use, and has a few helpers for opening and building arrays."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,15 +19,26 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Array: TypeAlias = NDArray[Any]
 
+_Float = TypeVar("_Float", bound=np.floating[Any])
+
+_BATCH_ITEMS = 1024
+_MIN_LENGTH = 1e-30  # keeps a row of zeros from being divided by zero
+
 
 def in_batches(compute: Callable[[Any], Array], items: Any) -> Array:
-    """The rows that `compute` gives for one item or more, a thousand at a time to bound its memory."""
-    return np.concatenate([compute(items[start : start + 1024]) for start in range(0, len(items), 1024)])
+    """Call `compute` on slices of `items`, to bound its memory, and join the results. There must be an item."""
+    starts = range(0, len(items), _BATCH_ITEMS)
+    return np.concatenate([compute(items[start : start + _BATCH_ITEMS]) for start in starts])
 
 
-def unit(vectors: Floats) -> Floats:
-    """Each row at unit length. A row of zeros stays as it is."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+def sum_by(groups: Ints, amounts: Array | None, group_count: int = 0) -> Float64s:
+    """Add up `amounts` by their numbers in `groups`, or count them if None. There are at least `group_count` sums."""
+    return np.bincount(groups, amounts, group_count).astype(np.float64, copy=False)
+
+
+def unit(vectors: NDArray[_Float]) -> NDArray[_Float]:
+    """Scale each row to a length of 1. A row of zeros stays as it is."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), _MIN_LENGTH)
 
 
 def map_array(path: Path) -> Array:

@@ -21,7 +21,7 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 @contextmanager
 def deadline_after(seconds: float) -> Iterator[None]:
-    """Within the block, this thread's requests through a DeadlineTransport raise TimeoutError once the time is up."""
+    """Set a deadline for this thread's requests through a DeadlineTransport. Past it, they raise TimeoutError."""
     token = _deadline.set(monotonic() + seconds)
     try:
         yield
@@ -30,6 +30,8 @@ def deadline_after(seconds: float) -> Iterator[None]:
 
 
 class DeadlineTransport(httpx.HTTPTransport):
+    """A transport whose requests must be made inside `deadline_after`."""
+
     def __init__(self, limits: httpx.Limits) -> None:
         # httpx has no argument for the network backend, so the pool that it would make is made here.
         self._pool = httpcore.ConnectionPool(
@@ -37,11 +39,13 @@ class DeadlineTransport(httpx.HTTPTransport):
             max_connections=limits.max_connections,
             max_keepalive_connections=limits.max_keepalive_connections,
             keepalive_expiry=limits.keepalive_expiry,
-            network_backend=_Backend(),
+            network_backend=_DeadlineBackend(),
         )
 
 
-class _Backend(httpcore.NetworkBackend):
+class _DeadlineBackend(httpcore.NetworkBackend):
+    """Connects to each of a host's addresses in turn, within the time that is left."""
+
     def connect_tcp(
         self,
         host: str,
@@ -51,16 +55,18 @@ class _Backend(httpcore.NetworkBackend):
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore.NetworkStream:
         backend = httpcore.SyncBackend()
-        *others, last = _look_up(host, port)
-        for address in others:
+        *other_addresses, last_address = _look_up(host, port)
+        for address in other_addresses:
             try:
-                return _Stream(backend.connect_tcp(address, port, _seconds_left()))
+                return _DeadlineStream(backend.connect_tcp(address, port, _seconds_left()))
             except httpcore.ConnectError:
                 continue
-        return _Stream(backend.connect_tcp(last, port, _seconds_left()))
+        return _DeadlineStream(backend.connect_tcp(last_address, port, _seconds_left()))
 
 
-class _Stream(httpcore.NetworkStream):
+class _DeadlineStream(httpcore.NetworkStream):
+    """A connection whose every wait gets the time that is left, in place of the timeout that httpcore passes."""
+
     def __init__(self, stream: httpcore.NetworkStream) -> None:
         self._stream = stream
 
@@ -81,7 +87,7 @@ class _Stream(httpcore.NetworkStream):
     def start_tls(
         self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
     ) -> httpcore.NetworkStream:
-        return _Stream(self._stream.start_tls(ssl_context, server_hostname, _seconds_left()))
+        return _DeadlineStream(self._stream.start_tls(ssl_context, server_hostname, _seconds_left()))
 
     def close(self) -> None:
         self._stream.close()
@@ -98,7 +104,7 @@ def _seconds_left() -> float:
 
 
 def _look_up(host: str, port: int) -> list[str]:
-    """A host's addresses. The system's resolver takes no timeout, so it runs in a thread that can be left behind."""
+    """List a host's addresses. The system's resolver takes no timeout, so it runs in a thread that can be abandoned."""
     addresses: Future[list[str]] = Future()
 
     def resolve() -> None:

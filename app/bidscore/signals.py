@@ -21,18 +21,19 @@ class Stopped(SystemExit):
         super().__init__(self.status)
 
 
-class _Handler:
-    """Raises Stopped in the main thread, and remembers the first signal in `received`.
+class _StopHandler:
+    """A signal handler that raises Stopped in the main thread. `received` is the first signal that it got.
 
-    It raises nothing while an exception is being handled, since that would cut a clean-up short. And an exception can
-    be lost, in a destructor or a callback from C. So the signal is sent again and again until the command has ended.
+    One signal may not be enough. The handler does not raise while an exception is being handled, since that would cut a
+    clean-up short, and Python drops an exception that is raised in a destructor or in a callback from C. So a thread
+    sends the signal again and again until the command has ended.
     """
 
     def __init__(self) -> None:
         self.received: int | None = None
         self._closed = threading.Event()
         self._repeater = threading.Thread(target=self._repeat, args=(threading.get_ident(),), daemon=True)
-        self._callers_exception = sys.exception()
+        self._exception_at_start = sys.exception()
         self._report_unraisable = sys.unraisablehook
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
@@ -45,15 +46,16 @@ class _Handler:
         if self.received is None:
             self.received = number
             self._repeater.start()
-        if sys.exception() is self._callers_exception:
+        if sys.exception() is self._exception_at_start:  # so no clean-up is running
             raise Stopped(self.received)
 
     def on_unraisable(self, unraisable: Any) -> None:
-        """Keeps Python from printing a traceback for a Stopped that it had to drop."""
+        """Report an exception that Python had to drop, unless it is a Stopped, which will be raised again."""
         if not isinstance(unraisable.exc_value, Stopped):
             self._report_unraisable(unraisable)
 
     def close(self) -> None:
+        """Stop repeating the signal, and ignore any that still comes."""
         self._closed.set()
         sys.unraisablehook = self._report_unraisable
         if self._repeater.is_alive():
@@ -66,7 +68,7 @@ class _Handler:
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Raise Stopped from the block on SIGTERM, SIGHUP or Ctrl-C, and put the earlier handlers back afterwards.
+    """Raise Stopped from the block on SIGTERM, SIGHUP or Ctrl-C, and put the earlier_handler handlers back afterwards.
 
     A signal that is ignored, as under `nohup`, stays ignored. Only the main thread can handle signals, so in any other
     this does nothing.
@@ -74,13 +76,13 @@ def stopping_on_signals() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    handler = _Handler()
+    handler = _StopHandler()
     with ExitStack() as restore:
         for number in _STOP_SIGNALS:
-            earlier = signal.getsignal(number)
-            if earlier is not None:  # None is a handler that was set outside Python, and could not be put back
-                restore.callback(signal.signal, number, earlier)
-            if earlier not in (None, signal.SIG_IGN):
+            earlier_handler = signal.getsignal(number)
+            if earlier_handler is not None:  # None is a handler that was set outside Python, and could not be put back
+                restore.callback(signal.signal, number, earlier_handler)
+            if earlier_handler not in (None, signal.SIG_IGN):
                 signal.signal(number, handler)
         restore.callback(handler.close)
         sys.unraisablehook = handler.on_unraisable
@@ -99,7 +101,7 @@ def interrupting_with(interrupt: Callable[[], object]) -> Iterator[None]:
     Python runs a handler only between its own instructions, so a long call into native code must first be made to
     return. Outside `stopping_on_signals` this does nothing.
     """
-    handled = [number for number in _STOP_SIGNALS if isinstance(signal.getsignal(number), _Handler)]
+    handled = [number for number in _STOP_SIGNALS if isinstance(signal.getsignal(number), _StopHandler)]
     if not handled or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -108,8 +110,8 @@ def interrupting_with(interrupt: Callable[[], object]) -> Iterator[None]:
 
     def watch() -> None:
         with receiver:
-            while numbers := receiver.recv(1):
-                if numbers[0] in handled:
+            while signal_byte := receiver.recv(1):
+                if signal_byte[0] in handled:
                     interrupt()
 
     watcher = threading.Thread(target=watch, daemon=True)
@@ -117,5 +119,7 @@ def interrupting_with(interrupt: Callable[[], object]) -> Iterator[None]:
     with ExitStack() as cleanup:
         cleanup.callback(watcher.join)
         cleanup.callback(sender.close)
-        cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(sender.fileno()))
+        # Python writes each signal's number to this descriptor at once, even while native code is running.
+        earlier_descriptor = signal.set_wakeup_fd(sender.fileno())
+        cleanup.callback(signal.set_wakeup_fd, earlier_descriptor)
         yield

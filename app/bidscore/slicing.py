@@ -1,4 +1,7 @@
-"""Long work is written as a generator that yields wherever a server's event loop may take a turn."""
+"""Lets long work share an event loop with bids.
+
+A function that returns `Sliced[T]` is a generator. It yields wherever it may be paused, and its return value is the T.
+"""
 
 from collections.abc import Generator
 from typing import TypeVar
@@ -8,7 +11,7 @@ Sliced = Generator[None, None, T]
 
 
 def finish(work: Sliced[T]) -> T:
-    """Run sliced work in one go."""
+    """Run sliced work to its end without pausing, and return its result."""
     try:
         while True:
             next(work)

@@ -1,24 +1,26 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Writes CSV that is safe to open in a spreadsheet."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+# Many spreadsheets also split cells at a semicolon or a tab, which Python's csv module would leave unquoted.
+_NEEDS_QUOTES = re.compile(r'[,;\t"\n]')
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
 
 def write_rows(output: TextIO, rows: Iterable[Sequence[object]]) -> None:
+    """Write rows as CSV. None becomes an empty cell, and no text can run as a formula."""
     for row in rows:
-        output.write(",".join(map(_cell, row)) + "\n")
+        output.write(",".join(map(_format_cell, row)) + "\n")
 
 
-def _cell(value: object) -> str:
-    """Python's csv module would leave a semicolon or a tab unquoted, and many spreadsheets split cells there."""
+def _format_cell(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None else str(value)
-    text = _as_text(value)
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;\t"\n]', text) else text
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula."""
-    cell = cell.replace("\r", " ")
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith("\t") else cell
+    text = value.replace("\r", " ")
+    if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith("\t"):
+        text = "'" + text  # a spreadsheet takes what follows an apostrophe as plain text
+    if _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text

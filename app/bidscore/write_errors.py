@@ -1,4 +1,4 @@
-"""Says where a write failed. The system's error for `write()` has no path, and neither have NumPy's and Arrow's."""
+"""Adds the path to the error of a failed write. The system's error has none, and neither do NumPy's and Arrow's."""
 
 import errno
 import os
@@ -32,7 +32,7 @@ def is_out_of_room(fault: OSError) -> bool:
 
 
 def cause_of(fault: OSError) -> str:
-    """Why a write failed, in the system's words where there are any."""
+    """Say why a write failed, in the system's words if it gave an error number."""
     if fault.errno:
         return os.strerror(fault.errno)
     return CUT_SHORT if is_out_of_room(fault) else str(fault)
@@ -40,7 +40,10 @@ def cause_of(fault: OSError) -> str:
 
 @contextmanager
 def writing_to(destination: Path | str) -> Iterator[None]:
-    """Name `destination` in any system error of a block that only writes there. A closed pipe is not a failure."""
+    """Turn any OSError in the block into a WriteError that names `destination`. Use it for a block that only writes.
+
+    A closed pipe passes through unchanged, since it only means that the reader has seen enough.
+    """
     try:
         yield
     except BrokenPipeError:
@@ -51,7 +54,7 @@ def writing_to(destination: Path | str) -> Iterator[None]:
 
 @contextmanager
 def needing_room_in(folder: Path | str) -> Iterator[None]:
-    """Name `folder` when a block runs out of room. The block may also read, so its other errors pass unchanged."""
+    """Turn running out of room into a WriteError that names `folder`. Other errors pass, as they may be of reads."""
     try:
         yield
     except OSError as fault:

@@ -1,4 +1,4 @@
-"""Which device trains. No GPU path has run on a real GPU, so one is used only when it is asked for."""
+"""Chooses the device that trains. No GPU path has run on a real GPU, so one is used only when it is asked for."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 
-# Wider tiles need more shared memory than consumer cards have.
+# With longer vectors, the Triton kernel needs more shared memory than consumer cards have.
 MAX_CUDA_DIMENSION = 256
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))  # on Linux, and under WSL
 
@@ -33,8 +33,8 @@ def require_embedding_kernel(dimension: int) -> None:
         raise BidscoreError(
             "--device cuda needs a GPU, and a CUDA build of torch with Triton: install them, or pass --device cpu"
         )
-    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]  # as Triton looks for one
-    if not any(map(shutil.which, compilers)):
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]  # the ones that Triton looks for
+    if not any(shutil.which(compiler) for compiler in compilers):
         raise BidscoreError(
             f"--device cuda needs a C compiler for Triton, and {' or '.join(compilers)} was not found: "
             "install gcc, name a compiler in CC, or pass --device cpu"
@@ -42,6 +42,6 @@ def require_embedding_kernel(dimension: int) -> None:
 
 
 def _has_gpu() -> bool:
-    import torch
+    import torch  # here, because it is slow to load and embeddings on the CPU do without it
 
     return torch.cuda.is_available() and find_spec("triton") is not None

@@ -1,33 +1,43 @@
-"""The checks that keep a retraining on broken data from replacing a sound campaign or site."""
+"""The checks that keep a retraining on broken data from replacing a sound campaign or site.
+
+Each check returns the reason to hold the new model back, worded to follow "because", or None if it passes.
+"""
 
 from bidscore.answers import Summary
 from bidscore.errors import HeldError
 
-_MAX_CHANGE = 3
-_MIN_AUC_FALL = 0.05
+_MAX_CHANGE_FACTOR = 3  # a larger change between two trainings is likelier a broken log than a change in the market
+_CHANCE_AUC = 0.5
+_MIN_AUC_FALL = 0.05  # a smaller fall may be noise, even if it is half of a weak model's lead
+_MAX_NAMES_SHOWN = 10
 
 
 def volume_or_rate_change(earlier: Summary, base_rate: float, positives: int) -> str | None:
-    """A base rate that is three times or a third of what it was, or under a third of the positives."""
-    if not earlier.base_rate / _MAX_CHANGE < base_rate < earlier.base_rate * _MAX_CHANGE:
+    """Check that the base rate is within a factor of three of the earlier one, and a third of the positives remain."""
+    if not earlier.base_rate / _MAX_CHANGE_FACTOR < base_rate < earlier.base_rate * _MAX_CHANGE_FACTOR:
         return f"its base rate went from {earlier.base_rate:.3g} to {base_rate:.3g}"
-    if positives * _MAX_CHANGE < earlier.positives:
+    if positives * _MAX_CHANGE_FACTOR < earlier.positives:
         return f"its positives fell from {earlier.positives:,} to {positives:,}"
     return None
 
 
 def auc_collapse(before: float | None, after: float | None) -> str | None:
-    """An AUC that lost half of its lead over chance."""
-    if before is not None and after is not None and before - after > max((before - 0.5) / 2, _MIN_AUC_FALL):
+    """Check that the validation AUC has kept half of its lead over chance. An unknown AUC passes."""
+    if before is None or after is None:
+        return None
+    allowed_fall = max((before - _CHANCE_AUC) / 2, _MIN_AUC_FALL)
+    if before - after > allowed_fall:
         return f"its validation AUC fell from {before:.3f} to {after:.3f}"
     return None
 
 
 def held_back(name: str, reason: str) -> str:
+    """Word the warning for a campaign or a site that failed a check."""
     return f"Warning: {name} is held back, because {reason}. Check the logs, or pass --force."
 
 
 def require_none_held(held: dict[str, str]) -> None:
-    """For --strict."""
+    """Fail the command, for --strict, if anything was held back. `held` maps each name to its reason."""
     if held:
-        raise HeldError(f"--strict: {len(held):,} held back: {', '.join(list(held)[:10])}")
+        names = ", ".join(list(held)[:_MAX_NAMES_SHOWN])
+        raise HeldError(f"--strict: {len(held):,} held back: {names}")

@@ -3,13 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from bidscore.arrays import Ints
+from bidscore.arrays import Array, Int32s, Ints
 
 
-def number_distinct(values: Ints) -> tuple[Ints, Ints]:
-    """The distinct values in order, and each value's position among them."""
+def number_distinct(values: Ints) -> tuple[Array, Int32s]:
+    """Return the distinct values in order, in the dtype that they had, and each value's index among them.
+
+    This is what `np.unique(values, return_inverse=True)` gives.
+    """
     encoded = pa.array(values).dictionary_encode()
-    distinct = np.asarray(encoded.dictionary)
+    distinct = np.asarray(encoded.dictionary)  # in order of first appearance
     order = distinct.argsort()
     rank = np.empty(len(order), np.int32)
     rank[order] = np.arange(len(order))

@@ -1,4 +1,4 @@
-"""Writes a file that the user named."""
+"""Writes a command's result to the file that --output names, or to standard output."""
 
 import sys
 from pathlib import Path
@@ -10,16 +10,21 @@ from bidscore.write_errors import writing_to
 
 
 def check_output(path: Path | None) -> None:
+    """Refuse an --output that is a folder. A command can call this before it starts on slow work."""
     if path and path.is_dir():
         raise BidscoreError(f"--output {path} is a folder: name a file")
 
 
 def write_output(path: Path | None, text: str) -> None:
-    """An earlier file is replaced only by a whole one. None and - are standard output."""
+    """Write `text` to `path`, or to standard output when that is None or `-`.
+
+    A file that exists is replaced only once the new one is complete.
+    """
     check_output(path)
     if path is None or path == STANDARD_INPUT:
         sys.stdout.write(text)
     elif path.exists() and not path.is_file():
+        # A pipe or a device must be written to, and not replaced.
         with writing_to(path):
             path.write_text(text, encoding="utf-8")
     else:

@@ -1,4 +1,4 @@
-"""From an ARTF call to its mutations. A call that cannot be scored gets none, since an error marks us unhealthy."""
+"""Turns an ARTF call into mutations. One that cannot be scored gets none, since an error would mark us unhealthy."""
 
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -88,6 +88,7 @@ class Mutator:
         return response.SerializeToString()
 
     def _add_mutations(self, call: Any, response: Any, arrived: float) -> ArtfResult:
+        """Score the call's bid request, add its deals and segments to `response`, and name the result."""
         model = self._service.current_model()
         response.metadata.model_version = model.version
         intents = call.applicable_intents[:] or _OUR_INTENTS

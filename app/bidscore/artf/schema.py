@@ -16,6 +16,8 @@ _FILE = "bidscore/artf.proto"
 
 
 class Lifecycle(IntEnum):
+    """The stage of the auction at which the exchange calls."""
+
     LIFECYCLE_UNSPECIFIED = 0
     LIFECYCLE_PUBLISHER_BID_REQUEST = 1
     LIFECYCLE_DSP_BID_RESPONSE = 2
@@ -36,11 +38,15 @@ class Intent(IntEnum):
 
 
 class Operation(IntEnum):
+    """What a mutation does. We only add."""
+
     OPERATION_UNSPECIFIED = 0
     OPERATION_ADD = 1
 
 
 class OriginatorType(IntEnum):
+    """The kind of company that made the call."""
+
     TYPE_UNSPECIFIED = 0
     TYPE_PUBLISHER = 1
     TYPE_SSP = 2

@@ -35,6 +35,7 @@ class Reply(NamedTuple):
 
 
 def refusal(status: Any, cause: str) -> Reply:
+    """Build the reply that fails a call with a `grpc.StatusCode` and its cause."""
     return Reply(None, status.value[0], cause)
 
 
@@ -64,6 +65,7 @@ class UnaryMethod:
         self._lock = threading.Lock()  # guards the last two
 
     def start(self) -> None:
+        """Start the server, and the thread that answers the method's calls."""
         self._server.start()
         for _ in range(_OPEN_REQUESTS):
             self._request_call()

@@ -49,7 +49,7 @@ def demo(*, host: str | None = None, port: int | None = None) -> None:
         port: Default: 8000; 0 takes a free one.
     """
     from bidscore.server import listening, supervisor
-    from bidscore.serving.settings import Settings, load_settings
+    from bidscore.settings import Settings, load_settings
 
     address = load_settings(host=host, port=port)
     listening.listen(address.host, address.port).close()  # A busy port should fail before the training, not after.

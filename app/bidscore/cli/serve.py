@@ -59,6 +59,6 @@ def serve(
     """
     flags = dict(locals())
     from bidscore.server import supervisor
-    from bidscore.serving.settings import load_settings
+    from bidscore.settings import load_settings
 
     supervisor.serve(load_settings(**flags))

@@ -1,1 +1,1 @@
-"""From a request to keys and hashes. Training imports this too, so the two cannot drift apart."""
+"""Turns requests into the keys and hashes that models take. Training imports the same code, so the two always agree."""

@@ -1,4 +1,4 @@
-"""The size and nesting limits on a JSON request, checked before it is parsed."""
+"""Encodes JSON requests, and enforces the limits on their size and nesting before they are parsed."""
 
 import re
 from collections.abc import Mapping
@@ -12,17 +12,18 @@ from bidscore.errors import MalformedError, TooLargeError
 Document: TypeAlias = Mapping[str, Any] | str | bytes  # an object, or its JSON
 
 REQUEST_BYTES = 256 * 1024
-NESTING = 64
+MAX_NESTING = 64
 JSON_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+# For measuring depth: the bytes that are neither brackets nor quotes, and how each byte changes the depth.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_STEP = np.zeros(256, np.int8)
 _DEPTH_STEP[list(b"[{")] = 1
 _DEPTH_STEP[list(b"]}")] = -1
 
 
-def _plain_value(value: Any) -> Any:
-    """NumPy's numbers and arrays, as from a data frame, and other mappings become plain ones."""
+def _to_builtin(value: Any) -> Any:
+    """Convert a value that msgspec cannot encode: NumPy's numbers and arrays, or a mapping that is not a dict."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -30,10 +31,11 @@ def _plain_value(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain_value).encode
+_encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 
 
 def as_body(document: Document) -> bytes:
+    """Return a request as bytes, encoding it as JSON if it is a mapping."""
     if isinstance(document, Mapping):
         try:
             return _encode(dict(document))
@@ -43,23 +45,29 @@ def as_body(document: Document) -> bytes:
 
 
 def check_document(body: bytes) -> None:
+    """Raise if a JSON body is too large or too deeply nested."""
     if len(body) > REQUEST_BYTES:
         raise too_large(REQUEST_BYTES)
     # Few requests have enough brackets to be too deep, and counting them is far cheaper than pairing them.
-    if body.count(b"{") + body.count(b"[") > NESTING and _depth(body) > NESTING:
+    if body.count(b"{") + body.count(b"[") > MAX_NESTING and _depth(body) > MAX_NESTING:
         raise too_deep()
 
 
 def too_large(limit: int) -> TooLargeError:
+    """Build the error for a body of more than `limit` bytes."""
     return TooLargeError(f"body: must be at most {limit // 1024} KiB, after inflating")
 
 
 def too_deep() -> MalformedError:
-    return MalformedError(f"body: nesting must be at most {NESTING} levels deep")
+    """Build the error for a body that is nested too deeply."""
+    return MalformedError(f"body: nesting must be at most {MAX_NESTING} levels deep")
 
 
 def not_json(fault: Exception) -> MalformedError:
-    """Only the position is taken from the parser's message, so that no part of the body is repeated."""
+    """Build the error for a body that the parser refused.
+
+    Only the position is taken from the parser's message, so that no part of the body is repeated.
+    """
     if isinstance(fault, RecursionError):
         return too_deep()
     if isinstance(fault, UnicodeDecodeError):
@@ -69,8 +77,10 @@ def not_json(fault: Exception) -> MalformedError:
 
 
 def _depth(body: bytes) -> int:
-    if b"\\" in body:
+    """Measure how deeply the brackets are nested, ignoring those inside strings."""
+    if b"\\" in body:  # drop escaped backslashes and quotes, so that every quote that is left opens or closes a string
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(body.translate(None, _NOT_STRUCTURE), np.uint8)
-    quoted = np.logical_xor.accumulate(marks == ord('"'))
-    return int(_DEPTH_STEP[marks[~quoted]].cumsum(dtype=np.int32).max(initial=0))
+    punctuation = np.frombuffer(body.translate(None, _NOT_STRUCTURE), np.uint8)
+    in_string = np.logical_xor.accumulate(punctuation == ord('"'))
+    depths = _DEPTH_STEP[punctuation[~in_string]].cumsum(dtype=np.int32)
+    return int(depths.max(initial=0))

@@ -1,59 +1,77 @@
-"""Which learnt key stands for an inventory key, and the embedding graph's inputs for it."""
+"""Matches inventory keys to the keys that a model has learnt, and builds the embedding graph's inputs for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bidscore.arrays import Array, Ints
+from bidscore.arrays import Array, Int64s, Ints, UInt64s
 from bidscore.features.hashing import fingerprints, name_grams, slots
 from bidscore.features.hosts import parents
 from bidscore.store.manifest import Hashing
 
 
-def positions(known: Ints, prints: Ints) -> Ints:
-    """Where each fingerprint is in the sorted array `known`, or -1."""
+def positions(known: Ints, values: Ints) -> Int64s:
+    """Find the index of each value in the sorted array `known`. A value that is not there gets -1."""
     if not len(known):
-        return np.full(len(prints), -1)
-    at = known.searchsorted(prints)
-    at[known.take(at, mode="clip") != prints] = -1
-    return at
+        return np.full(len(values), -1)
+    indexes = known.searchsorted(values)
+    indexes[known.take(indexes, mode="clip") != values] = -1
+    return indexes
 
 
-def nearest(keys: Sequence[str], prints: Ints, known: Ints, seed: int) -> tuple[list[str], list[int]]:
-    """Each key if it is known, else its nearest known parent, else the empty string; and that one's position."""
-    matched, at = list(keys), positions(known, prints).tolist()
-    if -1 in at:
-        above = []
-        for index, position in enumerate(at):
-            if position < 0:
-                matched[index] = ""
-                above += [(index, parent) for parent in parents(keys[index])]
-        if above:
-            found = positions(known, fingerprints([parent for _, parent in above], seed))
-            for (index, parent), position in zip(above, found.tolist(), strict=True):
-                if position >= 0 and at[index] < 0:
-                    matched[index], at[index] = parent, position
-    return matched, at
+def nearest(keys: Sequence[str], key_fingerprints: UInt64s, known: UInt64s, seed: int) -> tuple[list[str], list[int]]:
+    """Match each key to itself if its fingerprint is in `known`, or else to its nearest parent domain that is.
+
+    Returns the matched keys and their indexes in `known`. A key with no match gets the empty string and -1.
+    """
+    matched_keys = list(keys)
+    known_indexes = positions(known, key_fingerprints).tolist()
+    if -1 not in known_indexes:
+        return matched_keys, known_indexes
+
+    candidates = []  # pairs of an unknown key's row and one of its parents, nearest parent first
+    for row, known_index in enumerate(known_indexes):
+        if known_index < 0:
+            matched_keys[row] = ""
+            candidates += [(row, parent) for parent in parents(keys[row])]
+    if candidates:
+        parent_indexes = positions(known, fingerprints([parent for _, parent in candidates], seed))
+        for (row, parent), parent_index in zip(candidates, parent_indexes.tolist(), strict=True):
+            if parent_index >= 0 and known_indexes[row] < 0:
+                matched_keys[row] = parent
+                known_indexes[row] = parent_index
+    return matched_keys, known_indexes
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A hashed table answers for any string, so `learnt` holds the sorted fingerprints that it may be asked about."""
+    """Builds the inputs of the embedding graph.
+
+    Attributes:
+        hashing: The sizes of the embedding's tables, and the seed of its hash.
+        learnt: The sorted fingerprints of the keys that were trained. The hashed tables would give any other string a
+            vector too, made of other keys' rows, so they are read only for these.
+        names: Whether the spelling of a key adds to its vector.
+    """
 
     hashing: Hashing
-    learnt: Ints
+    learnt: UInt64s
     names: bool
 
-    def inputs(self, keys: Sequence[str], prints: Ints) -> tuple[list[str], dict[str, Array]]:
-        """The learnt key that each key is embedded as (empty for none), and the graph's inputs."""
-        matched, at = nearest(keys, prints, self.learnt, self.hashing.seed)
-        where = np.array(at)
-        found = slots(self.learnt.take(where), self.hashing)
-        # The bucket past the last has zero importance.
-        feeds = {"bucket": np.where(where < 0, self.hashing.buckets, found[:, 0]), "rows": found[:, 1:]}
+    def inputs(self, keys: Sequence[str], key_fingerprints: UInt64s) -> tuple[list[str], dict[str, Array]]:
+        """Return the learnt key that each key is embedded as (empty for none), and the graph's inputs by name."""
+        matched_keys, indexes = nearest(keys, key_fingerprints, self.learnt, self.hashing.seed)
+        learnt_indexes = np.array(indexes)
+        key_slots = slots(self.learnt.take(learnt_indexes), self.hashing)
+        zero_bucket = self.hashing.buckets  # the graph has one extra bucket, whose importance is zero
+        feeds: dict[str, Array] = {
+            "bucket": np.where(learnt_indexes < 0, zero_bucket, key_slots[:, 0]),
+            "rows": key_slots[:, 1:],
+        }
         if self.names:
-            spelt = [match or key for match, key in zip(matched, keys, strict=True)]
-            feeds["grams"], scale = name_grams(spelt, self.hashing.rows)
-            feeds["gram_weights"] = scale[:, None].repeat(feeds["grams"].shape[1], axis=1)
-        return matched, feeds
+            spelt_keys = [matched_key or key for matched_key, key in zip(matched_keys, keys, strict=True)]
+            grams, scales = name_grams(spelt_keys, self.hashing.rows)
+            feeds["grams"] = grams
+            feeds["gram_weights"] = scales[:, None].repeat(grams.shape[1], axis=1)
+        return matched_keys, feeds

@@ -1,7 +1,8 @@
-"""Every field that a score may depend on besides the inventory and the clock, declared once.
+"""Declares every field that a score may depend on, besides the inventory and the hour.
 
 Reading logs, counting, fitting, export, serving and the manual's list all follow from FIELDS. A new field is one entry
 here and, unless it is read already, one attribute in request.py. No field may describe a person.
+
 SESSION_FIELDS does the same for the `context` of a site's session.
 """
 
@@ -15,18 +16,19 @@ from bidscore.features.request import Banner, Imp, Video
 
 @dataclass(frozen=True)
 class Field:
-    """
+    """One input of a model: where requests and logs hold it, and how its values are spelt.
+
     Attributes:
         name: Its column in a log, and its name in stored models.
-        paths: Where a request holds it; the first that has a value counts. `imp` is the impression being scored, and
-            `query` is the URL's query.
-        headings: Tiers of other names that logs give it, best first, each separated by spaces.
-        parse: Gives a text its one spelling, or None when it is not understood.
+        paths: The dotted paths at which a bid request may hold it. The first that has a valid value counts. `imp` is
+            the impression being scored, and `query` is the URL's query.
+        headings: Other names that logs give its column, best first. Each string lists equally good ones, with spaces.
+        parse: Returns the standard spelling of a value, or None for one that it does not understand.
         expected: What a value looks like, for messages and the manual.
-        as_text: Turns what lies at a path into the text to parse.
-        audience: Whether it says something about the visit, so that audience campaigns use it too.
-        every_value: For a field of numbers, all that `parse` can give. Neighbours share a weight, in learnt bands.
-        crossed: Whether its pairs with the inventory may get weights of their own.
+        as_text: Turns the value at a path into the text to parse. A path that ends at an object or a list needs one.
+        audience: Whether it describes the visit and not the ad slot, so that audience campaigns use it too.
+        every_value: For a numeric field, all that `parse` can return, in order. Training groups them into bands.
+        crossed: Whether each pair of its value and an inventory key may get a weight of its own.
         in_page_url: For a session, whether a parameter of this name in the first page's URL can stand in for it.
     """
 
@@ -43,16 +45,19 @@ class Field:
 
     @property
     def banded(self) -> bool:
+        """Whether neighbouring values share a weight."""
         return bool(self.every_value)
 
 
 def _size_text(slot: Banner | Video) -> str:
+    """Write a slot's size as WxH. A banner with no size of its own takes that of its first format."""
     if not (slot.w and slot.h) and isinstance(slot, Banner) and slot.format:
         return f"{slot.format[0].w}x{slot.format[0].h}"
     return f"{slot.w}x{slot.h}"
 
 
 def _format_text(imp: Imp) -> str:
+    """Name the first kind of ad that the impression accepts."""
     if imp.banner is not None:
         return "banner"
     if imp.video is not None:

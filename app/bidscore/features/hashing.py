@@ -1,4 +1,7 @@
-"""From keys to table rows. Stored models depend on every constant here."""
+"""Hashes keys, and the letters of their names, to rows of the embedding's tables.
+
+Stored models depend on every constant here, and scoring/compiled/kernel.c repeats the arithmetic.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,67 +9,78 @@ from functools import cache
 import mmh3
 import numpy as np
 
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float32s, Int64s, UInt64s
 from bidscore.store.manifest import Hashing
 
-NAME_LENGTH = 30
+MAX_NAME_LETTERS = 30  # only the start of a longer name is split into grams
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: multiplying by it spreads bits upwards
 
-MIXER = np.uint64(0x9E3779B97F4A7C15)
-_GRAM_MASKS = np.array([(1 << 32) - 1, (1 << 40) - 1], np.uint64)  # four bytes and five
-_SHORTEST_GRAMS = np.array([1 << 24, 1 << 32], np.uint64)
-_HALF = np.uint64(32)
+# A gram is a run of four or five bytes, read as a little-endian number.
+_GRAM_MASKS = np.array([(1 << 32) - 1, (1 << 40) - 1], np.uint64)
+_MIN_WHOLE_GRAMS = np.array([1 << 24, 1 << 32], np.uint64)  # a smaller number ends in padding, past the name's end
+_HALF_WORD_BITS = np.uint64(32)
 
 
-def fingerprints(keys: Sequence[str], seed: int = 0) -> Ints:
-    """64 bits of MurmurHash3 for each key."""
+def fingerprints(keys: Sequence[str], seed: int = 0) -> UInt64s:
+    """Hash each key to the first 64 bits of its 128-bit MurmurHash3."""
     digest = mmh3.mmh3_x64_128_digest
-    return np.frombuffer(b"".join([digest(key.encode(), seed) for key in keys]), "<u8")[::2]
+    digests = b"".join([digest(key.encode(), seed) for key in keys])
+    return np.frombuffer(digests, "<u8")[::2]
 
 
-def slots(prints: Ints, hashing: Hashing) -> Ints:
-    """Each key's input bucket, then its k rows.
+def slots(key_fingerprints: UInt64s, hashing: Hashing) -> Int64s:
+    """Find each key's place in the embedding. Column 0 is its bucket of importances, and the others are its rows.
 
-    The paper hashes the bucket to find the rows. Here they come from the key, so that two keys in one bucket differ.
+    White et al. (2020) hash the bucket to find the rows. Here they come from the key, so two keys in one bucket differ.
     """
     multipliers, sizes = _slot_constants(hashing)
-    return _reduce(prints[:, None] * multipliers, sizes)
+    return _to_range(key_fingerprints[:, None] * multipliers, sizes)
 
 
-def slot_multipliers(hashing: Hashing) -> Ints:
-    """The odd number that gives the bucket, and one for each of the k rows."""
+def slot_multipliers(hashing: Hashing) -> UInt64s:
+    """Return the odd numbers by which a fingerprint is multiplied: one for the bucket, and one for each row."""
     return fingerprints([f"slot {number}" for number in range(hashing.hashes + 1)]) | np.uint64(1)
 
 
-def name_grams(keys: Sequence[str], rows: int) -> tuple[Ints, Floats]:
-    """The rows of each name's character 4- and 5-grams, padded with `rows`, and the factor that scales their sum."""
-    hashes, scale = _gram_hashes(keys)
-    return np.where(hashes, _reduce(hashes, np.uint64(rows)), rows), scale
+def name_grams(keys: Sequence[str], rows: int) -> tuple[Int64s, Float32s]:
+    """Hash each key's character 4- and 5-grams to the rows of a table that has `rows` of them.
+
+    Returns each key's rows, padded with the value `rows`, and the factor 1 / sqrt(grams) that scales their sum.
+    """
+    hashes, scales = _gram_hashes(keys)
+    return np.where(hashes, _to_range(hashes, np.uint64(rows)), rows), scales
 
 
-def gram_features(keys: Sequence[str]) -> tuple[Ints, Floats]:
-    """The same grams as features of the heads, padded with 0, and the same factor."""
-    hashes, scale = _gram_hashes(keys)
-    return (hashes >> np.uint64(1)).view(np.int64), scale
+def gram_features(keys: Sequence[str]) -> tuple[Int64s, Float32s]:
+    """Hash the same grams as `name_grams` to features of the heads, padded with 0. Also returns the same factors."""
+    hashes, scales = _gram_hashes(keys)
+    return (hashes >> np.uint64(1)).view(np.int64), scales
 
 
-def _gram_hashes(keys: Sequence[str]) -> tuple[Ints, Floats]:
-    marked = [f"<{key[:NAME_LENGTH]}>".encode() if key else b"" for key in keys]
-    # Grams are summed four at a time, so whole fours keep a key's sum the same whatever keys share its batch.
-    width = max(5, max(map(len, marked), default=0)) | 1
-    letters = np.array(marked, f"S{width + 4}")
-    # Eight bytes read at every offset of a name hold both of the grams that start there.
-    windows = np.ndarray((len(keys), width - 3, 1), "<u8", letters, strides=(width + 4, 1, 0))
+def _gram_hashes(keys: Sequence[str]) -> tuple[UInt64s, Float32s]:
+    """Hash the grams of each `<key>`, padded with 0, and give the factor that scales their sum."""
+    names = [f"<{key[:MAX_NAME_LETTERS]}>".encode() if key else b"" for key in keys]
+    # An odd width gives a multiple of four columns. The graph sums grams four at a time, so a key's sum is then the
+    # same whatever other keys share its batch.
+    width = max(5, max(map(len, names), default=0)) | 1
+    starts = width - 3  # the offsets at which a 4-gram can start
+    padded_width = starts + 7  # so that eight bytes can be read at the last start
+    letters = np.array(names, f"S{padded_width}")
+    # Eight bytes read at an offset hold both of the grams that start there.
+    windows = np.ndarray((len(keys), starts, 1), "<u8", letters, strides=(padded_width, 1, 0))
     grams = windows & _GRAM_MASKS
-    hashes = grams * (grams >= _SHORTEST_GRAMS) * MIXER
-    scale = np.array([max(2 * len(name) - 7, 1) ** -0.5 for name in marked], np.float32)
-    return hashes.reshape(len(keys), 2 * (width - 3)), scale
+    hashes = grams * (grams >= _MIN_WHOLE_GRAMS) * MIXER
+    # A name of n bytes has n - 3 grams of four and n - 4 of five.
+    scales = np.array([max(2 * len(name) - 7, 1) ** -0.5 for name in names], np.float32)
+    return hashes.reshape(len(keys), 2 * starts), scales
 
 
-def _reduce(mixed: Ints, sizes: Ints | np.uint64) -> Ints:
-    """Map the well-mixed upper half of each word onto [0, size), with no division."""
-    return ((mixed >> _HALF) * sizes >> _HALF).view(np.int64)
+def _to_range(hashes: UInt64s, sizes: UInt64s | np.uint64) -> Int64s:
+    """Map each hash onto [0, size) with no division. Only its upper half is used, since that is the well-mixed one."""
+    return ((hashes >> _HALF_WORD_BITS) * sizes >> _HALF_WORD_BITS).view(np.int64)
 
 
 @cache
-def _slot_constants(hashing: Hashing) -> tuple[Ints, Ints]:
-    return slot_multipliers(hashing), np.array([hashing.buckets] + [hashing.rows] * hashing.hashes, np.uint64)
+def _slot_constants(hashing: Hashing) -> tuple[UInt64s, UInt64s]:
+    sizes = np.array([hashing.buckets] + [hashing.rows] * hashing.hashes, np.uint64)
+    return slot_multipliers(hashing), sizes

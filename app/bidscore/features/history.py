@@ -1,6 +1,7 @@
-"""What the session model is told about a visitor's earlier views.
+"""Describes a visitor's earlier page views to the session model. Training and serving both use it.
 
-`open` gives a view's features and `close` records its outcome afterwards, so a view's own outcome is never among them.
+For each view in turn, call `History.open` to get its features, and then `History.close` to record its dwell time and
+whether it converted. A view's own outcome is therefore never among its features.
 """
 
 from collections import defaultdict
@@ -11,13 +12,21 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float32s, Ints
 
-_MAX_COUNTED_SECONDS = 3600
+# These bring each feature to a size of about one. Stored models depend on them.
+_LOG_VIEWS_SCALE = 2
+_LOG_TOTAL_DWELL_SCALE = 5
+_LOG_DWELL_SCALE = 1.5
+_DWELL_CENTRE = 2  # after scaling, so that a dwell of about 20 seconds becomes 0
+_LINK_PRIOR_SCALE = 3
+# A tab that was left open must not outweigh the rest of the session.
+_MAX_LOG_DWELL = 9  # a little over two hours
+_MAX_SECONDS_PER_VIEW = 3600  # in the total
 
 
 class HistoryFeatures(Struct, gc=False):
-    """One view's inputs, each scaled to about one. Counts are logarithms. Stored models depend on this order."""
+    """What happened before one view. Counts and dwell times are logarithms. Stored models depend on this order."""
 
     is_first_view: float
     earlier_views: float
@@ -25,7 +34,7 @@ class HistoryFeatures(Struct, gc=False):
     previous_dwell_is_known: float
     previous_dwell: float
     earlier_conversions: float
-    conversion_recency: float
+    conversion_recency: float  # 1 / the views since the last conversion, or 0 if there was none
     total_dwell: float
     views_of_this_page: float
     conversions_on_this_page: float
@@ -40,99 +49,126 @@ class HistoryFeatures(Struct, gc=False):
 
 
 FEATURE_NAMES = HistoryFeatures.__struct_fields__
-FORMAT_1_FEATURES = FEATURE_NAMES.index("views_in_this_folder")
-# These are zero when a request gives no dwell.
-DWELL_FEATURES = [number for number, name in enumerate(FEATURE_NAMES) if "dwell" in name]
+FORMAT_1_FEATURE_COUNT = FEATURE_NAMES.index("views_in_this_folder")
+# The columns that are zero when a request gives no dwell times.
+DWELL_FEATURES = [column for column, name in enumerate(FEATURE_NAMES) if "dwell" in name]
 
 
-class _Tally(Struct, gc=False):
+class _Activity(Struct, gc=False):
+    """What the session has done so far on one page, or in one folder."""
+
     views: int = 0
     conversions: int = 0
-    last_dwell: float = 0.0
+    last_dwell: float = 0.0  # scaled, and kept only for a page
 
 
 class History:
-    """One session. Pages and folders are any values that tell them apart."""
+    """The views of one session so far. A page or a folder may be any value that identifies it: a key or a number."""
 
     def __init__(self) -> None:
-        self._pages: list[Hashable] = []
-        self._page_tallies: defaultdict[Hashable, _Tally] = defaultdict(_Tally)
-        self._folder_tallies: defaultdict[Hashable, _Tally] = defaultdict(_Tally)
-        self._page_tally = _Tally()
-        self._folder_tally = _Tally()
+        self._pages: list[Hashable] = []  # one for each view, in order
+        self._activity_by_page: defaultdict[Hashable, _Activity] = defaultdict(_Activity)
+        self._activity_by_folder: defaultdict[Hashable, _Activity] = defaultdict(_Activity)
+        # The entries of the view that was opened last, which `close` updates.
+        self._page_activity = _Activity()
+        self._folder_activity = _Activity()
         self._previous_converted = False
-        self._previous_dwell: float | None = None
+        self._previous_dwell: float | None = None  # scaled
         self._conversions = 0
-        self._converted_at = -1
-        self._seconds = 0.0
+        self._last_converted_view = -1
+        self._total_seconds = 0.0
 
     def open(self, page: Hashable, folder: Hashable = None) -> tuple[float, ...]:
-        """Begin a view, and give its HistoryFeatures as a tuple."""
+        """Begin a view of `page`, and return its HistoryFeatures as a tuple."""
         pages = self._pages
-        step = len(pages)
-        distinct_pages = len(self._page_tallies)
-        previous_folder_tally = self._folder_tally
-        on_page = self._page_tally = self._page_tallies[page]
-        in_folder = self._folder_tally = self._folder_tallies[folder]
-        pages.append(page)
+        earlier_views = len(pages)
+        distinct_pages = len(self._activity_by_page)  # before the lookup below adds this page
+        on_page = self._activity_by_page[page]
+        in_folder = self._activity_by_folder[folder]
         features = HistoryFeatures(
-            is_first_view=step == 0,
-            earlier_views=log1p(step) / 2,
+            is_first_view=earlier_views == 0,
+            earlier_views=log1p(earlier_views) / _LOG_VIEWS_SCALE,
             previous_converted=self._previous_converted,
             previous_dwell_is_known=self._previous_dwell is not None,
             previous_dwell=self._previous_dwell or 0.0,
             earlier_conversions=log1p(self._conversions),
-            conversion_recency=1 / (step - self._converted_at) if self._conversions else 0.0,
-            total_dwell=log1p(self._seconds) / 5,
+            conversion_recency=1 / (earlier_views - self._last_converted_view) if self._conversions else 0.0,
+            total_dwell=log1p(self._total_seconds) / _LOG_TOTAL_DWELL_SCALE,
             views_of_this_page=log1p(on_page.views),
             conversions_on_this_page=log1p(on_page.conversions),
             last_dwell_on_this_page=on_page.last_dwell,
-            repeats_previous_page=step > 0 and pages[-2] == page,
-            returns_to_page_before_previous=step > 1 and pages[-3] == page,
-            share_of_distinct_pages=distinct_pages / step if step else 0.0,
-            views_in_this_folder=log1p(in_folder.views) / 2,
+            repeats_previous_page=earlier_views > 0 and pages[-1] == page,
+            returns_to_page_before_previous=earlier_views > 1 and pages[-2] == page,
+            share_of_distinct_pages=distinct_pages / earlier_views if earlier_views else 0.0,
+            views_in_this_folder=log1p(in_folder.views) / _LOG_VIEWS_SCALE,
             conversions_in_this_folder=log1p(in_folder.conversions),
-            stays_in_folder=in_folder is previous_folder_tally,
+            stays_in_folder=in_folder is self._folder_activity,
         )
+        pages.append(page)
+        self._page_activity = on_page
+        self._folder_activity = in_folder
         return astuple(features)
 
     def close(self, dwell_seconds: float | None, converted: bool) -> None:
-        """Record how the view that is open ended."""
+        """Record how the view that was opened last ended. `dwell_seconds` is None when it is not known."""
         if dwell_seconds is None:
             self._previous_dwell = None
         else:
-            self._previous_dwell = min(log1p(dwell_seconds), 9) / 1.5 - 2
-            self._seconds += min(dwell_seconds, _MAX_COUNTED_SECONDS)
+            log_dwell = min(log1p(dwell_seconds), _MAX_LOG_DWELL)
+            self._previous_dwell = log_dwell / _LOG_DWELL_SCALE - _DWELL_CENTRE
+            self._total_seconds += min(dwell_seconds, _MAX_SECONDS_PER_VIEW)
         self._previous_converted = converted
-        self._page_tally.last_dwell = self._previous_dwell or 0.0
-        self._page_tally.views += 1
-        self._folder_tally.views += 1
+        self._page_activity.last_dwell = self._previous_dwell or 0.0
+        self._page_activity.views += 1
+        self._folder_activity.views += 1
         if converted:
-            self._page_tally.conversions += 1
-            self._folder_tally.conversions += 1
+            self._page_activity.conversions += 1
+            self._folder_activity.conversions += 1
             self._conversions += 1
-            self._converted_at = len(self._pages) - 1
+            self._last_converted_view = len(self._pages) - 1
 
 
-REVISIT_FEATURES = 8
-_BEFORE_THE_VIEW = [FEATURE_NAMES.index(name) for name in ("views_of_this_page", "conversions_on_this_page")]
-_AFTER_THE_VIEW = [FEATURE_NAMES.index(name) for name in ("previous_converted", "previous_dwell")]
-REVISIT_DWELL_FEATURE = 3
+# A revisit is a possible next move: back to the page of an earlier view. Stored models depend on this order.
+_REVISIT_COLUMNS = (
+    "views_before",  # of that page, before the earlier view
+    "conversions_before",
+    "converted",  # how the earlier view ended
+    "dwell",
+    "age",  # the logarithm of the views since then
+    "same_folder",  # as the current view
+    "has_link",  # from the current page to that one
+    "link_prior",
+)
+REVISIT_FEATURES = len(_REVISIT_COLUMNS)
+_VIEWS, _CONVERSIONS, _CONVERTED, _DWELL, _AGE, _SAME_FOLDER, _HAS_LINK, _LINK_PRIOR = range(REVISIT_FEATURES)
+REVISIT_DWELL_FEATURE = _DWELL
+
+# The columns of HistoryFeatures that the first two pairs of revisit columns are copied from.
+_PAGE_COUNTS = [FEATURE_NAMES.index("views_of_this_page"), FEATURE_NAMES.index("conversions_on_this_page")]
+_PREVIOUS_OUTCOME = [FEATURE_NAMES.index("previous_converted"), FEATURE_NAMES.index("previous_dwell")]
 
 
-def revisit_features(history: Floats, folders: Ints, earlier: Ints, now: Ints | int, link_priors: Floats) -> Floats:
-    """Describe each chance to go back from the view `now` to the page of the view `earlier`, which may be `now` too.
+def revisit_features(
+    history: Float32s, folders: Ints, earlier: Ints, now: Ints | int, link_priors: Float32s
+) -> Float32s:
+    """Describe each possible move back to a page of the session, as a row of _REVISIT_COLUMNS.
 
-    `history` and `folders` have a row for each view. `link_priors` is zero where no link leads back.
+    Args:
+        history: The HistoryFeatures of every view, a row each.
+        folders: The folder of every view.
+        earlier: For each move, the latest view of the page that it goes back to. For a reload, that is `now`.
+        now: The view that the moves start from, or one such view for each move.
+        link_priors: For each move, the prior of the link that makes it, or zero where there is no such link.
     """
     age = now - earlier
-    is_over = age > 0
+    has_ended = age > 0  # the current view has no outcome yet
+    # A view's outcome is recorded in the features of the view after it.
+    following = earlier + has_ended
     features = np.empty((len(earlier), REVISIT_FEATURES), np.float32)
-    features[:, :2] = history[earlier[:, None], _BEFORE_THE_VIEW]
-    # A view's outcome is in the next view's features.
-    features[:, 2:4] = history[(earlier + is_over)[:, None], _AFTER_THE_VIEW] * is_over[:, None]
-    features[:, 4] = np.log1p(age)
-    features[:, 5] = folders[earlier] == folders[now]
-    features[:, 6] = link_priors != 0
-    features[:, 7] = link_priors / 3
+    features[:, _VIEWS : _CONVERSIONS + 1] = history[earlier[:, None], _PAGE_COUNTS]
+    features[:, _CONVERTED : _DWELL + 1] = history[following[:, None], _PREVIOUS_OUTCOME] * has_ended[:, None]
+    features[:, _AGE] = np.log1p(age)
+    features[:, _SAME_FOLDER] = folders[earlier] == folders[now]
+    features[:, _HAS_LINK] = link_priors != 0
+    features[:, _LINK_PRIOR] = link_priors / _LINK_PRIOR_SCALE
     return features

@@ -1,4 +1,4 @@
-"""Host names: their normal form, their parents, and the publisher behind a cache or translation proxy."""
+"""Normalises host names, lists their parent domains, and finds the publisher behind a cache or a translation proxy."""
 
 import re
 from functools import cache
@@ -9,14 +9,21 @@ import idna
 from publicsuffixlist import PublicSuffixList
 
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)+[a-z0-9_-]{1,63}")
-_URL = re.compile(r"(?:(?:[a-z][a-z0-9+.-]*:)?//)?(?:[^/?#\\]*@)?([^/?#\\:@]*)(?::\d*)?([/?#\\].*)?", re.DOTALL)
-_LONGEST_HOST = 253
-_LONGEST_URL = 2048
-_PROXY_HOPS = 3
+_URL = re.compile(
+    r"(?:(?:[a-z][a-z0-9+.-]*:)?//)?"  # the scheme
+    r"(?:[^/?#\\]*@)?"  # credentials
+    r"(?P<host>[^/?#\\:@]*)"
+    r"(?::\d*)?"  # the port
+    r"(?P<rest>[/?#\\].*)?",
+    re.DOTALL,
+)
+_MAX_HOST_LENGTH = 253
+_MAX_URL_LENGTH = 2048
+_MAX_PROXY_HOPS = 3
 
-# These spell the publisher in their first label: news-example.translate.goog.
+# Proxies that spell the publisher in their first label, as in news-example.translate.goog.
 _LABEL_PROXIES = (".translate.goog", ".cdn.ampproject.org", ".bing-amp.com")
-# These never are the publisher, even when they do not say who is.
+# Hosts that only carry other sites' pages. They are never the key, even when the URL does not name the publisher.
 CARRIERS = (
     *_LABEL_PROXIES,
     ".ampproject.org",
@@ -27,6 +34,7 @@ CARRIERS = (
 )
 _AMP_PATH = re.compile(r"^/(?:amp|[cvi]|wp)/(?:s/)?(.+)")
 _URL_PARAMETER = re.compile(r"[?&]u=([^&]+)")
+# Proxies that put the publisher's URL in their own, each with the pattern that finds it.
 _PUBLISHER_IN_PATH = (
     (".cdn.ampproject.org", _AMP_PATH),
     (".bing-amp.com", _AMP_PATH),
@@ -39,65 +47,69 @@ _PUBLISHER_IN_PATH = (
 
 
 def host_key(text: str) -> str | None:
-    """The publisher's host in a domain or URL, or None when the text names none."""
-    for _ in range(_PROXY_HOPS):
-        host, rest = _split(text)
+    """Return the publisher's normalised host in a domain or a URL, or None when the text names none."""
+    for _ in range(_MAX_PROXY_HOPS):
+        host, rest = _split_url(text)
         if host is None:
             return None
-        dotted = "." + host
-        publisher = _publisher_in_path(dotted, rest) if rest else None
+        dotted_host = "." + host  # so that a suffix matches whole labels only
+        publisher = _publisher_in_path(dotted_host, rest) if rest else None
         if publisher is None:
-            if not dotted.endswith(CARRIERS):
+            if not dotted_host.endswith(CARRIERS):
                 return host
             if not host.endswith(_LABEL_PROXIES):
                 return None
             publisher = _publisher_in_label(host.partition(".")[0])
-        text = publisher
+        text = publisher  # which may be another proxy
     return None
 
 
 def parents(key: str) -> list[str]:
-    """The hosts above `key`, nearest first, down to the registrable domain. Apps and addresses have none."""
+    """List a key's parent domains, nearest first, ending at the registrable one. Apps and IP addresses have none."""
     if key.count(".") < 2 or key.startswith("app:") or key.rpartition(".")[2].isdigit():
         return []
     registrable = suffix_list().privatesuffix(key)
-    found = []
+    parent_keys = []
     while registrable and len(key) > len(registrable):
         key = key.partition(".")[2]
-        found.append(key)
-    return found
+        parent_keys.append(key)
+    return parent_keys
 
 
 @cache
 def suffix_list() -> PublicSuffixList:
-    """The list bundled with the pinned package, private section included."""
+    """Load the public suffix list that comes with the pinned package, private section included."""
     return PublicSuffixList()
 
 
 @cache
 def suffix_list_identity() -> str:
+    """Name the edition of the suffix list, which a model version records."""
     return f"publicsuffixlist {version('publicsuffixlist')}"
 
 
-def _split(text: str) -> tuple[str | None, str]:
-    """A URL's normalised host, and what follows it."""
-    host, rest = text, ""
+def _split_url(text: str) -> tuple[str | None, str]:
+    """Split a domain or a URL into its normalised host, or None if it has no valid one, and what follows the host."""
+    host = text
+    rest = ""
     if not _HOST.fullmatch(host):
-        text = text.strip()[:_LONGEST_URL].lower()
+        text = text.strip()[:_MAX_URL_LENGTH].lower()
         if text.startswith(("http%3a", "https%3a")):
             text = unquote(text).lower()
         url = _URL.fullmatch(text)
-        if url is None or len(url[1]) > _LONGEST_HOST + 1:
+        if url is None or len(url["host"]) > _MAX_HOST_LENGTH + 1:  # it may still end in a dot
             return None, ""
-        host, rest = _punycode(url[1]).removesuffix("."), url[2] or ""
+        host = _punycode(url["host"]).removesuffix(".")
+        rest = url["rest"] or ""
         if not _HOST.fullmatch(host):
             return None, ""
     while host.startswith("www.") and host.count(".") > 1:
-        host = host[4:]
-    return (host if len(host) <= _LONGEST_HOST else None), rest
+        host = host.removeprefix("www.")
+    return (host if len(host) <= _MAX_HOST_LENGTH else None), rest
 
 
 def _punycode(host: str) -> str:
+    """Spell an international host in ASCII. One that is not valid becomes the empty string."""
     if host.isascii():
         return host
     try:
@@ -109,8 +121,8 @@ def _punycode(host: str) -> str:
 
 def _publisher_in_path(dotted_host: str, rest: str) -> str | None:
     for suffix, pattern in _PUBLISHER_IN_PATH:
-        if dotted_host.endswith(suffix) and (found := pattern.search(rest)):
-            return unquote(found[1])
+        if dotted_host.endswith(suffix) and (match := pattern.search(rest)):
+            return unquote(match[1])
     return None
 
 
@@ -118,9 +130,9 @@ def _publisher_in_label(label: str) -> str:
     """Undo the proxies' spelling, in which a dot becomes a hyphen and a hyphen is doubled."""
     if label.startswith("xn--"):
         try:
-            label = label[4:].encode().decode("punycode")
+            label = label.removeprefix("xn--").encode().decode("punycode")
         except UnicodeError:
             return ""
-    if label.startswith("0-") and label.endswith("-0"):
+    if label.startswith("0-") and label.endswith("-0"):  # AMP wraps a label that would look like punycode
         label = label[2:-2]
     return "-".join(piece.replace("-", ".") for piece in label.split("--"))

@@ -1,4 +1,7 @@
-"""The inventory key of a bid request, or of a line in a log."""
+"""Finds the inventory key of a bid request, or of a line in a log.
+
+A site's key is its normalised host, such as `news.example`. An app's is `app:` and its bundle or store id.
+"""
 
 import re
 from urllib.parse import unquote
@@ -12,15 +15,19 @@ _BUNDLE = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,248}")
 _APPLE_ID = re.compile(r"(?:id)?([0-9]{1,20})")
 _APPLE_STORE = re.compile(r"(?:^|[/.])apple\.com/(?:.*[/?&])?id=?([0-9]{1,20})(?![\w-])")
 _OTHER_STORES = re.compile(r"(?:[?&](?:id|asin)=|/dp/|roku\.com/(?:[a-z-]+/)?details/)([a-z0-9_.-]+)")
-_LONGEST_STORE_URL = 1024
+_MAX_STORE_URL_LENGTH = 1024
+# For telling a bundle from a domain: the labels that usually begin a bundle, and those that usually end a domain.
 _BUNDLE_STARTS = frozenset({"com", "org", "net", "io"})
 HOST_ENDS = frozenset({"com", "org", "net", "edu", "gov", "mil", "info", "biz", "example", "test", "invalid"})
 
 
 def request_inventory(request: BidRequest) -> tuple[str | None, str | None]:
-    """The key, and the field that it came from. A site that is sent beside an app is only the ad's frame."""
-    if request.app and (found := app_inventory(request.app)):
-        return found
+    """Return a request's inventory key and the field that it came from, or two Nones.
+
+    An app wins over a site, because a site that is sent beside an app is only the ad's frame.
+    """
+    if request.app and (key_and_source := app_inventory(request.app)):
+        return key_and_source
     if site := request.site:
         if site.domain and (key := host_key(site.domain)):
             return key, "site.domain"
@@ -32,15 +39,15 @@ def request_inventory(request: BidRequest) -> tuple[str | None, str | None]:
 
 
 def text_key(text: str) -> str | None:
-    """The key of a domain, URL or app bundle that comes with no field name to say which it is."""
+    """Return the key of text that may be a domain, a URL or an app bundle, or None if it is none of them."""
     text = text.strip().lower()
     if text.startswith("app:"):
-        return app_key(text[4:])
+        return app_key(text.removeprefix("app:"))
     return app_key(text) if _looks_like_bundle(text) else host_key(text)
 
 
 def required_key(text: str) -> str:
-    """The key of a domain that a command was given."""
+    """Return the key of a domain that was typed in a command, or raise if it has none."""
     key = text_key(text)
     if key is None:
         raise BidscoreError(f"{text!r} is not a domain, URL or app bundle")
@@ -48,37 +55,42 @@ def required_key(text: str) -> str:
 
 
 def app_key(bundle: str) -> str | None:
+    """Return the key of an app's bundle or store id, or None for a placeholder or a malformed one."""
     bundle = bundle.strip().lower()
     if bundle in _PLACEHOLDERS or not _BUNDLE.fullmatch(bundle):
         return None
-    apple = _APPLE_ID.fullmatch(bundle)
-    return "app:" + (apple[1] if apple else bundle)
+    apple_id = _APPLE_ID.fullmatch(bundle)
+    return "app:" + (apple_id[1] if apple_id else bundle)
 
 
 def app_inventory(app: App) -> tuple[str, str] | None:
-    """An app's key, and the field that it came from."""
-    key = app_key(str(app.bundle)) if app.bundle else None
-    if key and key.startswith("app:__") and key.endswith("__"):  # an unfilled macro
-        key = None
-    if app.storeurl and not (key and key[4:].isdigit()):
-        url = unquote(app.storeurl[:_LONGEST_STORE_URL]).lower()
-        # Apple's number wins over a reverse-DNS bundle, so that an iOS app has one key however it is sent.
-        found = _APPLE_STORE.search(url) or (None if key else _OTHER_STORES.search(url))
-        if found and (store_key := app_key(found[1])):
+    """Return an app's key and the field that it came from, or None if neither its bundle nor its store URL has one."""
+    bundle_key = app_key(str(app.bundle)) if app.bundle else None
+    if bundle_key and bundle_key.startswith("app:__") and bundle_key.endswith("__"):  # an unfilled macro
+        bundle_key = None
+    # Apple's number wins over a reverse-DNS bundle, so that an iOS app has one key however it is sent.
+    if app.storeurl and not (bundle_key and bundle_key.removeprefix("app:").isdigit()):
+        url = unquote(app.storeurl[:_MAX_STORE_URL_LENGTH]).lower()
+        store_id = _APPLE_STORE.search(url)
+        if not store_id and not bundle_key:
+            store_id = _OTHER_STORES.search(url)
+        if store_id and (store_key := app_key(store_id[1])):
             return store_key, "app.storeurl"
-    return (key, "app.bundle") if key else None
+    return (bundle_key, "app.bundle") if bundle_key else None
 
 
 def _looks_like_bundle(text: str) -> bool:
-    """An Apple id, or a name that reads as a domain only backwards: com.acme.game, but not net.tutsplus.com."""
+    """Whether text is an Apple id, or a domain written backwards: com.acme.game is, and net.tutsplus.com is not."""
     if _APPLE_ID.fullmatch(text):
         return True
-    first, last = text.partition(".")[0], text.rpartition(".")[2]
-    if first == text or len(last) <= 2 or last in HOST_ENDS or not _BUNDLE.fullmatch(text):
+    first_label = text.partition(".")[0]
+    last_label = text.rpartition(".")[2]
+    ends_like_domain = len(last_label) <= 2 or last_label in HOST_ENDS  # two letters are a country's code
+    if first_label == text or ends_like_domain or not _BUNDLE.fullmatch(text):
         return False
-    if first in _BUNDLE_STARTS:
-        return text.count(".") > 1 or not _is_top_level(last)
-    return _is_top_level(first) and not _is_top_level(last)
+    if first_label in _BUNDLE_STARTS:
+        return text.count(".") > 1 or not _is_top_level(last_label)
+    return _is_top_level(first_label) and not _is_top_level(last_label)
 
 
 def _is_top_level(label: str) -> bool:

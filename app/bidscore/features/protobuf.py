@@ -1,115 +1,120 @@
-"""OpenRTB as protobuf. The schema is made from the request types, so it has only the fields that are read.
+"""Reads OpenRTB bid requests in protobuf.
 
-It lives in a pool of its own, so that a program can also load IAB's whole schema, which has the same names.
+The schema is built from the types in request.py, so it has only the fields that are read. It has a descriptor pool of
+its own, so that a program can also load IAB's whole schema, which uses the same names.
 """
 
 from collections.abc import Callable
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple
 
-import msgspec
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError
+from msgspec import Struct
 
 from bidscore.errors import MalformedError
 from bidscore.features.documents import REQUEST_BYTES, too_large
-from bidscore.features.request import BidRequest, what_is_missing
+from bidscore.features.request import BidRequest, attributes_of, missing_field_error
 
 PACKAGE = "com.iabtechlab.openrtb.v2"
 FILE = "bidscore/openrtb.proto"
 POOL = descriptor_pool.DescriptorPool()
 
-_FRACTIONS = {"bidfloor"}  # every other number is whole in protobuf
-# Only an ARTF call reads these: see artf/mutations.py.
-_REGS_NUMBER = 14
-_REGS = {"coppa": 1, "gdpr": 4}
-_REGS_EXT_NUMBER = 99
+_SCALAR_TYPES = {str: "string", int: "int32", float: "double", bool: "bool"}
 
 
 def add_field(message: DescriptorProto, name: str, number: int, kind: str, *, repeated: bool = False) -> None:
-    """`kind` is a scalar such as int32, or the name of a message or an enumeration."""
+    """Add a field to a message's description. `kind` is a scalar such as int32, or names a message or an enum."""
     label = FieldDescriptorProto.LABEL_REPEATED if repeated else FieldDescriptorProto.LABEL_OPTIONAL
     field = message.field.add(name=name, number=number, label=label)
-    if kind in ("string", "int32", "double", "bool"):
+    if kind in _SCALAR_TYPES.values():
         field.type = FieldDescriptorProto.Type.Value(f"TYPE_{kind.upper()}")
     else:
         field.type_name = kind
 
 
 def message_class(name: str) -> Any:
+    """Return the Python class of a message in POOL, by its full name."""
     return message_factory.GetMessageClass(POOL.FindMessageTypeByName(name))
 
 
-def _fields(shape: Any) -> list[tuple[str, Any, bool]]:
-    """The name, the type and whether it is a list, of each field that has a number."""
-    fields = []
-    for field in msgspec.structs.fields(shape):
-        if field.name in shape.NUMBERS:
-            kind = get_args(field.type)[0]
-            is_list = get_origin(kind) is list
-            fields.append((field.name, get_args(kind)[0] if is_list else kind, is_list))
-    return fields
-
-
-def _describe(file: FileDescriptorProto, shape: Any) -> DescriptorProto:
-    message = file.message_type.add(name=shape.__name__)
-    for name, kind, is_list in _fields(shape):
-        if isinstance(kind, msgspec.StructMeta):
-            if all(described.name != kind.__name__ for described in file.message_type):
-                _describe(file, kind)
-            spelt = kind.__name__
+def _add_message(file: FileDescriptorProto, request_type: type[Struct]) -> DescriptorProto:
+    """Describe a request type in the file, and every type inside it that is not there yet."""
+    message = file.message_type.add(name=request_type.__name__)
+    for attribute in attributes_of(request_type):
+        if attribute.protobuf is None:
+            continue
+        if attribute.is_object:
+            kind = attribute.item_type.__name__
+            if all(described.name != kind for described in file.message_type):
+                _add_message(file, attribute.item_type)
         else:
-            spelt = "string" if kind is str else "double" if name in _FRACTIONS else "int32"
-        add_field(message, name, shape.NUMBERS[name], spelt, repeated=is_list)
+            kind = attribute.protobuf.scalar or _SCALAR_TYPES[attribute.item_type]
+        add_field(message, attribute.name, attribute.protobuf.number, kind, repeated=attribute.is_list)
     return message
 
 
-def _schema() -> FileDescriptorProto:
-    """In proto2, text that is not UTF-8 spoils its own field and not the whole message."""
-    file = FileDescriptorProto(name=FILE, package=PACKAGE, syntax="proto2")
-    add_field(_describe(file, BidRequest), "regs", _REGS_NUMBER, "Regs")
+def _add_regulations(file: FileDescriptorProto, bid_request: DescriptorProto) -> None:
+    """Describe `regs`, with IAB's numbers. It is in no request type, since only artf/mutations.py reads it."""
+    add_field(bid_request, "regs", 14, "Regs")
     regs = file.message_type.add(name="Regs")
-    for name, number in _REGS.items():
-        add_field(regs, name, number, "bool")
-    add_field(regs, "ext", _REGS_EXT_NUMBER, "RegsExt")
-    add_field(file.message_type.add(name="RegsExt"), "gdpr", 1, "bool")
+    add_field(regs, "coppa", 1, "bool")
+    add_field(regs, "gdpr", 4, "bool")
+    add_field(regs, "ext", 99, "RegsExt")
+    regs_ext = file.message_type.add(name="RegsExt")
+    add_field(regs_ext, "gdpr", 1, "bool")
+
+
+def _schema() -> FileDescriptorProto:
+    # In proto2, text that is not UTF-8 spoils only its own field. In proto3 it would spoil the whole message.
+    file = FileDescriptorProto(name=FILE, package=PACKAGE, syntax="proto2")
+    bid_request = _add_message(file, BidRequest)
+    _add_regulations(file, bid_request)
     return file
 
 
-def _converter(shape: Any) -> Callable[[Any], Any]:
-    """A function from a protobuf message to the same request type that JSON gives."""
-    descriptors = POOL.FindMessageTypeByName(f"{PACKAGE}.{shape.__name__}").fields_by_name
-    readers = {
-        descriptors[name]: (name, _converter(kind) if isinstance(kind, msgspec.StructMeta) else None, is_list)
-        for name, kind, is_list in _fields(shape)
-    }
+class _FieldReader(NamedTuple):
+    name: str
+    convert_object: Callable[[Any], Any] | None  # None for a scalar
+    is_list: bool
+
+
+def _converter(request_type: type[Struct]) -> Callable[[Any], Any]:
+    """Build the function that converts a protobuf message to the request type that its JSON would give."""
+    descriptors = POOL.FindMessageTypeByName(f"{PACKAGE}.{request_type.__name__}").fields_by_name
+    readers = {}
+    for attribute in attributes_of(request_type):
+        if attribute.protobuf:
+            convert_object = _converter(attribute.item_type) if attribute.is_object else None
+            readers[descriptors[attribute.name]] = _FieldReader(attribute.name, convert_object, attribute.is_list)
 
     def convert(message: Any) -> Any:
         values = {}
         for descriptor, value in message.ListFields():
             if reader := readers.get(descriptor):
-                name, convert_inner, is_list = reader
-                if convert_inner:
-                    values[name] = list(map(convert_inner, value)) if is_list else convert_inner(value)
-                elif type(value) is not bytes:
+                name, convert_object, is_list = reader
+                if convert_object:
+                    values[name] = list(map(convert_object, value)) if is_list else convert_object(value)
+                elif type(value) is not bytes:  # text that is not UTF-8 comes as bytes, and counts as absent
                     values[name] = value
-        return shape(**values)
+        return request_type(**values)
 
     return convert
 
 
 POOL.Add(_schema())
-_Message = message_class(f"{PACKAGE}.BidRequest")
+_BidRequestMessage = message_class(f"{PACKAGE}.BidRequest")
 to_request: Callable[[Any], BidRequest] = _converter(BidRequest)
 
 
 def parse_protobuf(body: bytes) -> BidRequest:
+    """Parse a bid request in protobuf. Raises if it is too large, is not protobuf, or lacks `id` or `imp`."""
     if len(body) > REQUEST_BYTES:
         raise too_large(REQUEST_BYTES)
     try:
-        request = to_request(_Message.FromString(body))
+        request = to_request(_BidRequestMessage.FromString(body))
     except DecodeError:
         raise MalformedError("body: is not an OpenRTB bid request in protobuf") from None
     if not (request.id and request.imp):
-        raise MalformedError(what_is_missing(request))
+        raise missing_field_error(request)
     return request

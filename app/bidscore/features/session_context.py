@@ -1,4 +1,4 @@
-"""The values of a session's context, such as its referrer, as rows of a site's table."""
+"""Maps the values of a session's context, such as its referrer, to rows of a site's embedding table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,15 +19,18 @@ class ContextRows:
         self.row_count = len(pairs) + 1
 
     def row(self, name: str, value: str | None) -> int:
-        """`value` is as the field's parser spells it."""
+        """Return the row of one field's value, which has been parsed already."""
         return self._rows.get((name, value or ""), ABSENT_ROW)
 
     def of_request(self, context: Any, first_page: str) -> list[int]:
-        """The rows that a request's `context` gives. There is always at least one."""
-        given = context if isinstance(context, Mapping) else {}
+        """Return the rows for a request's `context`. ABSENT_ROW always comes first, so the list is never empty.
+
+        UTM values that the context lacks are taken from the URL of the first page.
+        """
+        sent_values = context if isinstance(context, Mapping) else {}
         rows = [ABSENT_ROW]
         for field in self._fields:
-            value = given.get(field.name)
+            value = sent_values.get(field.name)
             if not value and field.in_page_url:
                 value = url_parameter(first_page, field.name)
             if isinstance(value, str | int | float):

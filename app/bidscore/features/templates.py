@@ -1,4 +1,4 @@
-"""The template and the folders of a page key, which stand in for a page that is rare or new.
+"""Finds the template and the folders of a page key. The model falls back on them for a page that is rare or new.
 
 The page /shoes/12345 has the template /shoes/* and the folder /shoes/. Stored sites depend on these rules.
 """
@@ -30,12 +30,15 @@ def looks_private(text: str) -> bool:
 
 
 def split_key(key: str) -> list[str]:
-    """Segments at the even places, and the separators between them at the odd ones."""
+    """Split a page key into parts: segments at the even indexes, and the separators between them at the odd ones."""
     return _SEPARATOR.split(key, _MAX_SEPARATORS)
 
 
 def folders_of(key: str) -> Iterator[str]:
-    """Deepest first, each with its last separator. The path of a key with a query is a folder too."""
+    """Yield the folders that hold a page, deepest first, each ending in its separator.
+
+    The path of a key with a query counts as a folder: /a/b?c=1 gives /a/b? and /a/.
+    """
     path, has_query, _ = key.partition("?")
     if has_query:
         yield path + "?"
@@ -46,7 +49,7 @@ def folders_of(key: str) -> Iterator[str]:
 
 
 def normalise_pattern(pattern: str) -> str:
-    """A --page-pattern as a page key, with * in place of {id} and :id."""
+    """Spell a --page-pattern as a page key, with * in place of {id} and :id."""
     key = page_key(_PLACEHOLDER.sub(WILDCARD, pattern))
     if not pattern.strip() or "**" in key:
         raise BidscoreError(f"--page-pattern {pattern!r}: write a page with * for each id, such as '/product/*'")
@@ -54,17 +57,21 @@ def normalise_pattern(pattern: str) -> str:
 
 
 class TemplateRules:
-    """`id_places` are the beginnings of templates after which a site's pages hold an id, such as /blog/.
+    """Turns one site's page keys into templates, by replacing their ids with WILDCARD.
 
-    `patterns` come from `normalise_pattern`. The first that matches a page is its template.
+    Attributes:
+        id_places: The beginnings of templates after which this site's pages hold an id, such as /blog/.
+        patterns: The user's own templates, from `normalise_pattern`. The first that matches a page wins.
     """
 
     def __init__(self, id_places: Set[str], patterns: Sequence[str] = ()) -> None:
         self.id_places = id_places
         self.patterns = patterns
+        # fnmatch would read a bracket as the start of a set of characters.
         self._split_patterns = [split_key(pattern.replace("[", "[[]")) for pattern in patterns]
 
     def template(self, key: str) -> str:
+        """Return the template of a page key. A page with no ids is its own template."""
         parts = split_key(key)
         for pattern, pattern_parts in zip(self.patterns, self._split_patterns, strict=True):
             if len(parts) == len(pattern_parts) and all(map(fnmatchcase, parts, pattern_parts)):
@@ -72,18 +79,19 @@ class TemplateRules:
         return "".join(self.mask_ids(parts))
 
     def mask_ids(self, parts: Sequence[str]) -> list[str]:
-        """The parts of a split key, with WILDCARD in place of each id."""
+        """Return the parts from `split_key`, with WILDCARD in place of each id."""
         masked = list(parts)
         may_be_private = looks_private("".join(parts))
-        place = ""
-        for number in range(0, len(parts), 2):
-            segment = parts[number]
-            separator, following = parts[number + 1 : number + 3] or ("", "")
+        prefix = ""  # the template so far
+        for index in range(0, len(parts), 2):
+            segment = parts[index]
+            separator, next_segment = parts[index + 1 : index + 3] or ("", "")
             if segment.isdigit() or (may_be_private and looks_private(segment)):
-                masked[number] = WILDCARD
-            elif segment and place in self.id_places:
-                # A category is one of many too, but it is followed by an id.
-                is_category = separator and (following.isdigit() or place + segment + separator in self.id_places)
-                masked[number] = segment if is_category else WILDCARD
-            place += masked[number] + separator
+                masked[index] = WILDCARD
+            elif segment and prefix in self.id_places:
+                # A segment that has an id after it is a category, as in /shop/shoes/123, and is kept.
+                is_category = separator and (next_segment.isdigit() or prefix + segment + separator in self.id_places)
+                if not is_category:
+                    masked[index] = WILDCARD
+            prefix += masked[index] + separator
         return masked

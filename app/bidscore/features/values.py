@@ -12,6 +12,7 @@ MAX_ID_LENGTH = 256
 MIN_FLOOR = 0.001
 MAX_FLOOR = 990_000.0
 FORMATS = ("banner", "video", "audio", "native")
+# Everything that `floor` can return, in order: 0, and each price of two significant digits up to MAX_FLOOR.
 FLOORS = ("0", *(f"{digits / 10 * 10.0**power:.1e}" for power in range(-3, 6) for digits in range(10, 100)))
 
 _COUNTRY_NAMES = {
@@ -28,7 +29,12 @@ _POSITION_NAMES = {
     "header": 4, "footer": 5, "sidebar": 6, "full screen": 7, "fullscreen": 7,
 }  # fmt: skip
 _FORMAT_NAMES = {"display": "banner", "image": "banner", **{name: name for name in FORMATS}}
-_MAX_CODE = 15
+_MAX_CODE = 15  # of a position or a device type
+_MAX_COUNTRY_LENGTH = 64  # bounds the memory of the cache of countries
+# Time zones run from UTC-12 to UTC+14, in quarters of an hour.
+_MIN_OFFSET_MINUTES = -12 * 60
+_MAX_OFFSET_MINUTES = 14 * 60
+_OFFSET_STEP_MINUTES = 15
 _SIZE = re.compile(r"(\d{1,5})(?:\.0+)? ?[x\u00d7*] ?(\d{1,5})(?:\.0+)?")
 _WHOLE_NUMBER_AS_FLOAT = re.compile(r"(\d+)\.0+")
 _REFERRER = re.compile(r"(?:[a-z][a-z0-9+.-]*://|//)?(?:[^/?#@]*@)?(?:www\.)?([\w-]+(?:\.[\w-]+)+)\.?(?:[:/?#]|$)")
@@ -36,7 +42,7 @@ _CLOCK_OFFSET = re.compile(r"(?:utc|gmt)?([+-]?)(\d\d?):(\d\d)")
 
 
 def identifier(text: str) -> str | None:
-    """An id or a name, in lower case. A table that went through a data frame may have turned 1001 into 1001.0."""
+    """Spell an id or a name in lower case. 1001.0 becomes 1001, since a data frame may have made it a float."""
     text = text.strip().lower()
     if text.endswith("0") and (whole := _WHOLE_NUMBER_AS_FLOAT.fullmatch(text)):
         return whole[1]
@@ -44,35 +50,38 @@ def identifier(text: str) -> str | None:
 
 
 def referrer(text: str) -> str | None:
-    """The host of a URL, without www. The rest of a URL can identify a person."""
+    """Keep only the host of a URL, without www. The rest of a URL can identify a person."""
     match = _REFERRER.match(text.strip().lower())
     return identifier(match[1]) if match else None
 
 
 def size(text: str) -> str | None:
-    """Width and height, as in 300x250."""
+    """Spell a width and a height as in 300x250."""
     match = _SIZE.fullmatch(text.strip().lower())
-    if not match or not int(match[1]) or not int(match[2]):
+    if not match:
         return None
-    return f"{int(match[1])}x{int(match[2])}"
+    width = int(match[1])
+    height = int(match[2])
+    return f"{width}x{height}" if width and height else None
 
 
 def position(text: str) -> str | None:
-    """OpenRTB's number for a place on the page."""
-    return _code(text, _POSITION_NAMES, lowest=0)
+    """Spell a place on the page as OpenRTB's number for it."""
+    return _code(text, _POSITION_NAMES, min_code=0)
 
 
 def device_type(text: str) -> str | None:
-    """OpenRTB's number for a kind of device."""
-    return _code(text, _DEVICE_NAMES, lowest=1)
+    """Spell a kind of device as OpenRTB's number for it."""
+    return _code(text, _DEVICE_NAMES, min_code=1)
 
 
 def ad_format(text: str) -> str | None:
+    """Spell a kind of ad as one of FORMATS."""
     return _FORMAT_NAMES.get(text.strip().lower())
 
 
 def floor(text: str) -> str | None:
-    """A price, rounded to two significant digits so that there are few of them."""
+    """Spell a floor price as one of FLOORS. Rounding to two significant digits keeps the values few."""
     price = _number(text)
     if not 0 <= price <= MAX_FLOOR:
         return None
@@ -80,16 +89,27 @@ def floor(text: str) -> str | None:
 
 
 def country(text: str) -> str | None:
-    """The two-letter ISO 3166 code, from a code of two or three letters or an English name."""
-    return _country(text.strip().lower()[:64])
+    """Spell a country as its two-letter ISO 3166 code, given a code of two or three letters or an English name."""
+    return _country(text.strip().lower()[:_MAX_COUNTRY_LENGTH])
 
 
 def utc_offset(value: str | float) -> int | None:
-    """Minutes, or +05:30. No zone is a few minutes off, so an offset that was sent in hours counts as unknown."""
-    if isinstance(value, str):
-        clock = _CLOCK_OFFSET.fullmatch(value.lower())
-        value = (int(clock[2]) * 60 + int(clock[3])) * (-1 if clock[1] == "-" else 1) if clock else _number(value)
-    return int(value) if -720 <= value <= 840 and value % 15 == 0 else None
+    """Return an offset from UTC in minutes, given minutes or text such as +05:30.
+
+    It must be a whole quarter of an hour, so an offset that was sent in hours by mistake counts as unknown.
+    """
+    minutes = _offset_minutes(value) if isinstance(value, str) else value
+    is_valid = _MIN_OFFSET_MINUTES <= minutes <= _MAX_OFFSET_MINUTES and minutes % _OFFSET_STEP_MINUTES == 0
+    return int(minutes) if is_valid else None
+
+
+def _offset_minutes(text: str) -> float:
+    match = _CLOCK_OFFSET.fullmatch(text.lower())
+    if not match:
+        return _number(text)
+    sign, hours, minutes = match.groups()
+    distance = int(hours) * 60 + int(minutes)
+    return -distance if sign == "-" else distance
 
 
 @lru_cache(maxsize=1024)
@@ -98,13 +118,15 @@ def _country(text: str) -> str | None:
     return entry.alpha2 if entry else None
 
 
-def _code(text: str, names: dict[str, int], *, lowest: int) -> str | None:
+def _code(text: str, names: dict[str, int], *, min_code: int) -> str | None:
+    """Spell one of `names`, or a whole number in range, as that number."""
     name = text.strip().lower().replace("_", " ").replace("-", " ")
     code = names[name] if name in names else _number(text)
-    return str(int(code)) if lowest <= code <= _MAX_CODE and code % 1 == 0 else None
+    return str(int(code)) if min_code <= code <= _MAX_CODE and code % 1 == 0 else None
 
 
 def _number(text: str) -> float:
+    """Read a number that may have a decimal comma. Other text gives NaN, which fails every test of range."""
     try:
         return float(text.replace(",", "."))
     except ValueError:

@@ -1,7 +1,7 @@
-"""Reads a TOML file of bidding rules, and finds all of its faults at once."""
+"""Reads a TOML file of bidding rules. A bad file is refused with all of its faults at once."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -15,26 +15,27 @@ MAX_AMOUNT = 1e9
 MAX_TIERS = 100  # of one campaign
 MAX_ID_LENGTH = 128
 _AMOUNTS = ("value", "base_cpm", "max_cpm")
+_TIER_IDS = ("deal", "segment")
 
 
 def read_rules(path: Path, kinds: Mapping[str, str]) -> dict[str, Rule]:
-    """The rule of each campaign that the file names. `kinds` has the kind of each campaign in the model."""
-    document = _document(path)
-    faults = [_unknown(name, "a section", ["campaigns"]) for name in document if name != "campaigns"]
+    """Read the rule of each campaign that the file names. `kinds` has the kind of each campaign in the model."""
+    document = _read_toml(path)
+    faults = list(_unknown_name_faults(document, "a section", ["campaigns"]))
     tables = document.get("campaigns", {})
     if not isinstance(tables, dict):
         faults.append("campaigns must be a table, as in [campaigns.tyres]")
         tables = {}
     for name, table in tables.items():
-        if name not in kinds:
-            faults.append(_unknown(name, "a campaign of this model", list(kinds)))
-        faults += [f"campaigns.{name}: {fault}" for fault in _faults(table, kinds.get(name))]
+        faults += _unknown_name_faults([name], "a campaign of this model", kinds)
+        faults += [f"campaigns.{name}: {fault}" for fault in _rule_faults(table, kinds.get(name))]
     if faults:
-        raise BidscoreError(f"{path} has {len(faults)} fault{'s' * (len(faults) > 1)}: {'; '.join(faults)}")
+        noun = "fault" if len(faults) == 1 else "faults"
+        raise BidscoreError(f"{path} has {len(faults)} {noun}: {'; '.join(faults)}")
     return {name: _rule(table) for name, table in tables.items()}
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -47,70 +48,89 @@ def _document(path: Path) -> dict[str, Any]:
         raise BidscoreError(f"{path} is not TOML: {fault}") from None
 
 
-def _faults(table: Any, kind: str | None) -> Iterator[str]:
+def _rule_faults(table: Any, kind: str | None) -> Iterator[str]:
+    """Yield the faults in one campaign's table. `kind` is None for a campaign that the model lacks."""
     if not isinstance(table, dict):
         yield "must be a table of settings"
         return
-    settings = list(Rule.__struct_fields__)
-    yield from (_unknown(name, "a setting", settings) for name in table if name not in settings)
+    yield from _unknown_name_faults(table, "a setting", Rule.__struct_fields__)
     for name in _AMOUNTS:
-        if name in table and not (type(table[name]) in (int, float) and 0 < table[name] <= MAX_AMOUNT):
+        if name in table and not (_is_number(table[name]) and 0 < table[name] <= MAX_AMOUNT):
             yield f"{name} must be a number above 0, without quotes, and at most {MAX_AMOUNT:,.0f}"
     if not isinstance(table.get("paused", False), bool):
         yield "paused must be true or false"
-    blocked = table.get("blocked", [])
-    if isinstance(blocked, list):
-        yield from (f"blocked has {each!r}, which is no domain or app" for each in blocked if _key(each) is None)
-    else:
-        yield 'blocked must be a list, as in ["bad.example"]'
-    yield from _tier_faults(table.get("tiers", []))
+    yield from _blocked_faults(table.get("blocked", []))
+    yield from _tier_list_faults(table.get("tiers", []))
     if kind == "impression" and "base_cpm" in table and "value" not in table:
         yield "an impression campaign is priced from value, and base_cpm is not used"
     if kind not in (None, "impression") and "value" in table and "base_cpm" not in table:
         yield f"value cannot price this {kind} campaign, whose probability is not per impression: give base_cpm"
 
 
-def _tier_faults(tiers: Any) -> Iterator[str]:
+def _blocked_faults(blocked: Any) -> Iterator[str]:
+    if not isinstance(blocked, list):
+        yield 'blocked must be a list, as in ["bad.example"]'
+        return
+    for entry in blocked:
+        if _blocked_key(entry) is None:
+            yield f"blocked has {entry!r}, which is not a domain or an app"
+
+
+def _tier_list_faults(tiers: Any) -> Iterator[str]:
     if not (isinstance(tiers, list) and all(isinstance(tier, dict) for tier in tiers)):
         yield "tiers must be a list of tables, each headed as in [[campaigns.tyres.tiers]]"
         return
     if len(tiers) > MAX_TIERS:
         yield f"a campaign may have at most {MAX_TIERS} tiers"
         return
-    settings = list(Tier.__struct_fields__)
     for number, tier in enumerate(tiers, 1):
-        yield from (f"tier {number}: {_unknown(name, 'a setting', settings)}" for name in tier if name not in settings)
-        if not (type(tier.get("min_percentile")) in (int, float) and 0 <= tier["min_percentile"] <= 100):
-            yield f"tier {number}: min_percentile must be a number from 0 to 100, without quotes"
-        ids = {name: tier[name] for name in ("deal", "segment") if name in tier}
-        if not ids:
-            yield f"tier {number}: needs a deal, a segment or both"
-        for name in (name for name, value in ids.items() if not _is_id(value)):
-            yield f"tier {number}: {name} must be 1 to {MAX_ID_LENGTH} printable characters, with no space at an end"
+        for fault in _tier_faults(tier):
+            yield f"tier {number}: {fault}"
+
+
+def _tier_faults(tier: dict[str, Any]) -> Iterator[str]:
+    yield from _unknown_name_faults(tier, "a setting", Tier.__struct_fields__)
+    if not (_is_number(tier.get("min_percentile")) and 0 <= tier["min_percentile"] <= 100):
+        yield "min_percentile must be a number from 0 to 100, without quotes"
+    if tier.keys().isdisjoint(_TIER_IDS):
+        yield "needs a deal, a segment or both"
+    for name in _TIER_IDS:
+        if name in tier and not _is_id(tier[name]):
+            yield f"{name} must be 1 to {MAX_ID_LENGTH} printable characters, with no space at an end"
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)  # isinstance would let true and false through
 
 
 def _is_id(value: Any) -> bool:
-    """An exchange may give a number as an id."""
+    """Whether a value can be a deal's or a segment's id. Some exchanges use numbers."""
     text = str(value) if type(value) in (str, int) else ""
     return 0 < len(text) <= MAX_ID_LENGTH and text.isprintable() and text == text.strip()
 
 
 def _tier(table: dict[str, Any]) -> Tier:
-    ids = {name: str(table[name]) for name in ("deal", "segment") if name in table}
+    ids = {name: str(table[name]) for name in _TIER_IDS if name in table}
     return Tier(float(table["min_percentile"]), **ids)
 
 
 def _rule(table: dict[str, Any]) -> Rule:
     amounts: dict[str, Any] = {name: float(table[name]) for name in _AMOUNTS if name in table}
-    blocked = sorted(set(filter(None, map(_key, table.get("blocked", [])))))
+    blocked_keys = {_blocked_key(entry) for entry in table.get("blocked", [])}
+    blocked = sorted(key for key in blocked_keys if key)
     tiers = sorted(map(_tier, table.get("tiers", [])), key=lambda tier: tier.min_percentile)
     return Rule(**amounts, paused=table.get("paused", False), blocked=blocked, tiers=tiers)
 
 
-def _key(entry: Any) -> str | None:
-    """An Apple id may be written as a number."""
+def _blocked_key(entry: Any) -> str | None:
+    """Return the inventory key of an entry in `blocked`, or None. An Apple id may be written as a number."""
     return text_key(str(entry).removeprefix("*.")) if type(entry) in (str, int) else None
 
 
-def _unknown(name: str, what: str, known: list[str]) -> str:
-    return f"{name!r} is not {what}" + "".join(f" (is it {near!r}?)" for near in get_close_matches(name, known, 1))
+def _unknown_name_faults(names: Iterable[str], what: str, known: Collection[str]) -> Iterator[str]:
+    """Yield a fault for each name that is not known, suggesting a known one that is spelt much like it."""
+    for name in names:
+        if name not in known:
+            similar = get_close_matches(name, known, 1)
+            suggestion = f" (is it {similar[0]!r}?)" if similar else ""
+            yield f"{name!r} is not {what}{suggestion}"

@@ -1,4 +1,4 @@
-"""A file's bytes and its text, whatever its compression, encoding and line ends."""
+"""Reads a file as bytes or as text, whatever its compression, encoding and line ends."""
 
 import io
 import os
@@ -13,25 +13,33 @@ from xopen import xopen
 from bidscore.errors import BidscoreError
 from bidscore.inputs.paths import File
 
-BLOCK = 1 << 24
-MAX_LINE = 1 << 24
-UNDECODED = "\ufffd"
+BLOCK = 1 << 24  # the characters that are read at a time
+MAX_LINE_LENGTH = 1 << 24
+UNDECODED = "\ufffd"  # replaces bytes that are not valid in the file's encoding
 WINDOWS_1252 = "cp1252"
+# The bytes that such files start with.
 PARQUET = b"PAR1"
-WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # new and old
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and xls
 
 # A few bytes cannot tell other code pages apart, so those are left to --encoding.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS_1252)
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
-_SAMPLE = 80
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")  # Western text seldom has four accented letters in a row
+_SAMPLE_BYTES = 80
+_SEARCH_BYTES = 1 << 16  # read at a time, while looking for text that is not ASCII
+_BYTE_ORDER_MARK = "\ufeff"
+_DOS_END_OF_FILE = "\x1a"
 
 
 @contextmanager
 def inflating(raw: IO[bytes], name: str) -> Iterator[IO[bytes]]:
-    """`raw` is opened by its descriptor, so that xopen goes by the content. pzstd's files show only by their name."""
+    """Decompress a stream if it is compressed. A damaged one raises a BidscoreError that gives `name`.
+
+    `raw` must have been opened by its descriptor, so that xopen goes by the content and not by the file's name. Only
+    .zst is taken from `name`, because xopen does not recognise what pzstd writes.
+    """
     try:
-        with xopen(raw, "rb", threads=0, format="zst" if name.endswith(".zst") else None) as opened:
-            yield opened
+        with xopen(raw, "rb", threads=0, format="zst" if name.endswith(".zst") else None) as stream:
+            yield stream
     except Exception as fault:  # each decompressor has errors of its own
         if isinstance(fault, BidscoreError | MemoryError) or getattr(fault, "errno", None):
             raise
@@ -40,19 +48,22 @@ def inflating(raw: IO[bytes], name: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_bytes(file: File) -> Iterator[IO[bytes]]:
-    with os.fdopen(os.open(file.path, os.O_RDONLY), "rb") as raw, inflating(raw, file.name) as opened:
-        yield opened
+    """Open a file's content, decompressed."""
+    with os.fdopen(os.open(file.path, os.O_RDONLY), "rb") as raw, inflating(raw, file.name) as stream:
+        yield stream
 
 
 def first_bytes(file: File) -> bytes:
-    with open_bytes(file) as opened:
-        return opened.read(_SAMPLE)
+    """Read enough of a file's decompressed content to recognise its format."""
+    with open_bytes(file) as stream:
+        return stream.read(_SAMPLE_BYTES)
 
 
-def find_encoding(file: File, given: str | None) -> str:
-    if given:
-        return known_encoding(given)
-    sample = _telling_bytes(file)
+def find_encoding(file: File, named_encoding: str | None) -> str:
+    """Return the encoding that --encoding names, or else detect the file's. Raises if it cannot be detected."""
+    if named_encoding:
+        return known_encoding(named_encoding)
+    sample = _encoding_sample(file)
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     if encoding is None:
         raise BidscoreError(f"{file.name} is not text, Parquet or xlsx, plain or compressed")
@@ -61,18 +72,22 @@ def find_encoding(file: File, given: str | None) -> str:
     return encoding
 
 
-def _telling_bytes(file: File) -> bytes:
-    """The start of a file that has zero bytes there, or else the first text that is not ASCII."""
-    with open_bytes(file) as opened:
-        block = opened.read(_SAMPLE)
+def _encoding_sample(file: File) -> bytes:
+    """Return bytes that show a file's encoding.
+
+    That is its start if it has zero bytes there, as UTF-16 has, or else its first text that is not ASCII.
+    """
+    with open_bytes(file) as stream:
+        block = stream.read(_SAMPLE_BYTES)
         if b"\0" in block:
             return block
         while block and block.isascii():
-            block = opened.read(1 << 16)
-        return re.sub(rb"^[\x00-\x7f]+", b"", block + opened.readline(_SAMPLE))[:_SAMPLE]
+            block = stream.read(_SEARCH_BYTES)
+        return re.sub(rb"^[\x00-\x7f]+", b"", block + stream.readline(_SAMPLE_BYTES))[:_SAMPLE_BYTES]
 
 
 def known_encoding(encoding: str) -> str:
+    """Return the name of an encoding unchanged, or raise if Python has no such text encoding."""
     try:
         "a".encode(encoding)
     except LookupError:
@@ -82,33 +97,40 @@ def known_encoding(encoding: str) -> str:
 
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[IO[str]]:
-    """Bytes that the encoding lacks become UNDECODED."""
-    with open_bytes(file) as opened:
+    """Open a file as text, with line feeds for line ends. Bytes that are not valid in the encoding become UNDECODED."""
+    with open_bytes(file) as stream:
         try:
-            yield io.TextIOWrapper(opened, encoding, errors="replace")
+            yield io.TextIOWrapper(stream, encoding, errors="replace")
         except UnicodeError as fault:
             raise BidscoreError(f"{file.name} is not {encoding}: {fault}") from None
 
 
 def text_blocks(file: File, encoding: str) -> Iterator[str]:
-    """Whole lines, each ended by a line feed."""
+    """Yield a file's text in large blocks of whole lines, each line ended by a line feed."""
     with open_text(file, encoding) as text:
         while block := text.read(BLOCK) + read_line(text, file.name):
             yield tidied(block)
 
 
 def read_line(text: IO[str], name: str) -> str:
-    line = text.readline(MAX_LINE)
-    if len(line) == MAX_LINE:
-        raise BidscoreError(f"{name} has a line of over {MAX_LINE >> 20} million characters, the limit for one row")
+    """Read to the end of the line, or raise if it is too long. `name` is the file's, for the message."""
+    line = text.readline(MAX_LINE_LENGTH)
+    if len(line) == MAX_LINE_LENGTH:
+        raise BidscoreError(
+            f"{name} has a line of over {MAX_LINE_LENGTH >> 20} million characters, the limit for one row"
+        )
     return line
 
 
 def tidied(block: str) -> str:
-    """A byte-order mark can also stand in the middle, where two files were joined."""
-    block = block.replace("\ufeff", "").removesuffix("\x1a")
+    """Remove byte-order marks and DOS's end-of-file mark, and end the block with a line feed.
+
+    A byte-order mark can also be in the middle of a file, where two files were joined.
+    """
+    block = block.replace(_BYTE_ORDER_MARK, "").removesuffix(_DOS_END_OF_FILE)
     return block if block.endswith("\n") else block + "\n"
 
 
 def starts_like_json(text: str) -> bool:
+    """Whether text starts as a JSON object or a list of objects does."""
     return bool(re.match(r"\ufeff?\s*(\{|\[\s*[{\]])", text))

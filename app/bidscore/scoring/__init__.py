@@ -1,1 +1,1 @@
-"""Bids and sessions, scored over ONNX Runtime. Nothing here knows of HTTP."""
+"""Scores bids and sessions with a loaded model version. Nothing here knows of HTTP."""

@@ -1,4 +1,4 @@
-"""What the two engines that score bids have in common."""
+"""Declares what an engine that scores bids must offer. GraphEngine and CompiledEngine are the two engines."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -11,40 +11,46 @@ from bidscore.errors import TooLargeError
 from bidscore.features.context import Context
 from bidscore.features.request import BidRequest, Imp
 from bidscore.scoring.bids import Ranking
-from bidscore.scoring.query import MAX_IMPRESSIONS, MOST_SCORES, Query
+from bidscore.scoring.query import MAX_IMPRESSIONS, MAX_SCORES, Query
 
 EngineChoice = Literal["auto", "compiled", "onnxruntime"]
 _decode_answer = msgspec.json.Decoder(BidAnswer).decode
 
 
 class Answer(Struct, gc=False):
-    """A bid's answer. It is written as JSON while it is scored, which is much faster than building it first."""
+    """A bid's answer as JSON, with the facts that the server counts it by.
+
+    The compiled scorer writes the JSON as it scores, which is much faster than building a BidAnswer to encode.
+    """
 
     json: bytes
     basis: Basis
     impressions: int  # how many were scored
 
     def decoded(self) -> BidAnswer:
+        """Parse the JSON into its record."""
         return _decode_answer(self.json)
 
 
 class Engine(Protocol):
-    """Scores come with the bids that the version's rules give."""
+    """Scores bid requests with one version. Scores include the bids, deals and segments that its rules give."""
 
     def answer(self, request: BidRequest, query: Query) -> Answer:
         """Score one bid request."""
 
     def answer_query_string(self, request: BidRequest, text: bytes) -> Answer:
-        """The same for a query as text, which an engine may have a quicker way to read."""
+        """Score one bid request, given a URL's query that is not parsed yet. An engine may read it a quicker way."""
 
     def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
-        """Score inventory keys, each in its context or else alone."""
+        """Score inventory keys. `contexts` has one for each key, or is empty to score the inventory alone."""
 
 
-def require_few_impressions(impressions: int, scores_each: int) -> None:
-    if impressions > MAX_IMPRESSIONS or impressions * scores_each > MOST_SCORES:
-        raise TooLargeError(f"imp: per_imp scores at most {MAX_IMPRESSIONS}, and gives {MOST_SCORES:,} scores")
+def check_per_imp_limits(impressions: int, scores_per_impression: int) -> None:
+    """Raise if a request with per_imp has too many impressions, or would get too many scores."""
+    if impressions > MAX_IMPRESSIONS or impressions * scores_per_impression > MAX_SCORES:
+        raise TooLargeError(f"imp: per_imp scores at most {MAX_IMPRESSIONS}, and gives {MAX_SCORES:,} scores")
 
 
 def imp_id(imp: Imp, index: int) -> str:
+    """Return an impression's id as text. One that has none is numbered from 1."""
     return str(index + 1 if imp.id is None else imp.id)

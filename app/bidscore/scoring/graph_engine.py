@@ -1,4 +1,4 @@
-"""Scores bids with ONNX Runtime. It is the reference that the compiled scorer is held to, and the way to a GPU."""
+"""The engine that scores bids with ONNX Runtime. It can use a GPU, and the compiled scorer is tested against it."""
 
 import time
 from collections.abc import Sequence
@@ -10,13 +10,15 @@ from bidscore.features.context import Context
 from bidscore.features.inventory import request_inventory
 from bidscore.features.request import BidRequest
 from bidscore.scoring.bids import BidModel, Ranking
-from bidscore.scoring.engines import Answer, imp_id, require_few_impressions
+from bidscore.scoring.engines import Answer, check_per_imp_limits, imp_id
 from bidscore.scoring.explaining import Explainer
 from bidscore.scoring.prices import Pricing, add_prices
 from bidscore.scoring.query import Query, parse_query
 
 
 class GraphEngine:
+    """An Engine that runs a BidModel, and prices its scores. The Engine protocol describes each method."""
+
     def __init__(self, bids: BidModel, version: str, pricings: dict[str, Pricing], explainer: Explainer) -> None:
         self._bids = bids
         self._version = version
@@ -28,12 +30,12 @@ class GraphEngine:
             return self._explainer.answer(self, request, query)
         assert request.imp
         imps = request.imp if query.per_imp else request.imp[:1]
-        unknown = [name for name in query.campaigns or () if name not in self._bids.columns]
-        known = len(query.campaigns) - len(unknown) if query.campaigns else len(self._bids.names)
-        require_few_impressions(len(imps), min(query.limit(), known))
-        now = time.time() if query.at is None else query.at
+        unknown_names = [name for name in query.campaigns or () if name not in self._bids.columns]
+        known_count = len(query.campaigns) - len(unknown_names) if query.campaigns else len(self._bids.names)
+        check_per_imp_limits(len(imps), min(query.limit(), known_count))
+        seconds = time.time() if query.at is None else query.at
         reader = self._bids.context_reader
-        contexts = [reader.from_request(request, imp, now, query) for imp in imps] if query.context else []
+        contexts = [reader.from_request(request, imp, seconds, query) for imp in imps] if query.context else []
         key, source = request_inventory(request)
         rankings = self.rank([key] * len(imps), query, contexts)
         first = rankings[0]
@@ -42,7 +44,7 @@ class GraphEngine:
             model=self._version,
             inventory=Inventory(key, first.matched, first.basis, source),
             scores=first.scores,
-            unknown_campaigns=unknown,
+            unknown_campaigns=unknown_names,
             ignored_parameters=list(query.ignored),
         )
         if query.per_imp:

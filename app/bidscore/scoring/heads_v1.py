@@ -1,4 +1,8 @@
-"""Heads of format 1, whose graph holds only the weights on the embedding. The others are added here."""
+"""Runs heads of format 1, which the first release wrote.
+
+Their graph holds only the weights on the embedding. The weights of domains and of the context are in arrays beside it,
+and are summed here into the graph's `offsets` input.
+"""
 
 import string
 from itertools import product
@@ -6,105 +10,121 @@ from pathlib import Path
 
 import numpy as np
 
-from bidscore.arrays import Floats, map_array
-from bidscore.features.context import HOUR, LOCAL_HOUR, Context
+from bidscore.arrays import Array, Float32s, Floats, map_array
+from bidscore.features.context import HOUR, HOURS_IN_A_WEEK, LOCAL_HOUR, Context
 from bidscore.features.encoding import positions
 from bidscore.features.hashing import fingerprints
 from bidscore.scoring.heads import HeadInputs, HeadOutputs, Knowledge
 from bidscore.scoring.runtime import Graph, Provider
 
-# A campaign's context weights are one array. Each field has a range of it, whose first place stands for no value.
-HOURS = 169
-UTC_START = 0
-UTC_BESIDE_LOCAL_START = HOURS  # used in place of the first range when the local hour is known
-LOCAL_START = 2 * HOURS
-DEVICE_START = 3 * HOURS
-COUNTRY_START = DEVICE_START + 16
+# A campaign's context weights are one array, in which each field has a range of slots. The first slot of a range
+# stands for no value, and the others for the field's VALUES.
+_HOUR_SLOTS = HOURS_IN_A_WEEK + 1
+_DEVICE_SLOTS = 16
+_UTC_START = 0
+_UTC_BESIDE_LOCAL_START = _HOUR_SLOTS  # used in place of the first range when the local hour is known
+_LOCAL_START = 2 * _HOUR_SLOTS
+_DEVICE_START = 3 * _HOUR_SLOTS
+_COUNTRY_START = _DEVICE_START + _DEVICE_SLOTS
+_STARTS = {HOUR: _UTC_START, LOCAL_HOUR: _LOCAL_START, "device_type": _DEVICE_START, "country": _COUNTRY_START}
 
-_STARTS = {HOUR: UTC_START, LOCAL_HOUR: LOCAL_START, "device_type": DEVICE_START, "country": COUNTRY_START}
-_HOURS = [str(hour) for hour in range(1, HOURS)]
-# The values that each field's places from 1 up stand for.
+_HOURS = [str(hour) for hour in range(1, _HOUR_SLOTS)]
 VALUES = {
     "country": ["".join(letters) for letters in product(string.ascii_uppercase, repeat=2)],
-    "device_type": [str(code) for code in range(1, 16)],
+    "device_type": [str(code) for code in range(1, _DEVICE_SLOTS)],
     HOUR: _HOURS,
     LOCAL_HOUR: _HOURS,
 }
+_VERY_LOW_LOGIT = np.float32(-30)
 
 
-def weights_of(context: Floats, name: str) -> Floats:
-    """The part of the context weights that runs beside a field's VALUES."""
-    return context[_STARTS[name] + 1 :][: len(VALUES[name])]
+def weights_of(context_weights: Floats, name: str) -> Floats:
+    """Return the weights of one field, in the order of its VALUES."""
+    return context_weights[_STARTS[name] + 1 :][: len(VALUES[name])]
 
 
-def utc_beside_local(context: Floats) -> Floats:
-    return context[UTC_BESIDE_LOCAL_START + 1 :][: len(_HOURS)]
+def utc_beside_local(context_weights: Floats) -> Floats:
+    """Return the weights that the hours in UTC have when the local hour is known too."""
+    return context_weights[_UTC_BESIDE_LOCAL_START + 1 :][: len(_HOURS)]
 
 
-def odds_scales(folder: Path, rates: Floats) -> Floats:
-    """Each campaign's base rate over the odds of its intercept, which format 1 keeps only inside the graph.
+def odds_scales(folder: Path, base_rates: Float32s) -> Float32s:
+    """Recover each campaign's `scale`, its base rate over the odds of its intercept, which is only inside the graph.
 
-    The graph multiplies it by exp(-logit) and adds the base rate, so a very low logit shows it in full precision.
+    The graph computes 1 / lift = base rate + scale * exp(-logit). At a very low logit the second term is far the
+    larger, so the scale can be solved for in full precision.
     """
-    dimension = (folder / "negated.bin").stat().st_size // rates.nbytes
-    logit = np.float32(-30)
-    feeds = {
+    dimension = (folder / "negated.bin").stat().st_size // base_rates.nbytes
+    feeds: dict[str, Array] = {
         "vectors": np.zeros((1, dimension), np.float32),
-        "offsets": np.full((1, len(rates)), logit),
+        "offsets": np.full((1, len(base_rates)), _VERY_LOW_LOGIT),
         "top": np.array([1]),
     }
-    return (Graph(folder / "heads.onnx", "cpu")(feeds)[0][0] - rates) * np.exp(logit)
-
-
-def country_number(code: str) -> int:
-    return (ord(code[0]) - ord("A")) * 26 + ord(code[1]) - ord("A") + 1
+    inverse_lifts, _ = Graph(folder / "heads.onnx", "cpu")(feeds)
+    return (inverse_lifts[0] - base_rates) * np.exp(_VERY_LOW_LOGIT)
 
 
 class HeadsV1:
+    """The Heads of format 1."""
+
     unlearnt_value: str | None = None
 
-    def __init__(self, folder: Path, provider: Provider, campaigns: int, seed: int) -> None:
+    def __init__(self, folder: Path, provider: Provider, campaign_count: int, seed: int) -> None:
         self.graph = Graph(folder / "heads.onnx", provider)
-        self._campaigns = campaigns
+        self._campaign_count = campaign_count
         self._seed = seed
+        # The domains' weights are a sparse matrix in CSR form, with a row for each of these sorted fingerprints.
         self._domains = map_array(folder / "domains.npy")
         self._starts = map_array(folder / "starts.npy").data
         self._columns = map_array(folder / "columns.npy")
         self._weights = map_array(folder / "weights.npy")
-        # Only the places that some campaign uses have a row. The others share the first, which is zero.
-        self._context_rows: list[int] = map_array(folder / "context_rows.npy").tolist()
+        # Only the slots that some campaign uses have a row of context weights. The others share row 0, which is zero.
+        self._context_row_of_slot: list[int] = map_array(folder / "context_rows.npy").tolist()
         self._context_weights = map_array(folder / "context_weights.npy")
-        self.fields = {HOUR, LOCAL_HOUR, "country", "device_type"} if len(self._context_weights) > 1 else set()
+        self.fields = set(VALUES) if len(self._context_weights) > 1 else set()
 
     def run(self, inputs: HeadInputs, top: int) -> HeadOutputs:
-        offsets = np.zeros((len(inputs.weight_keys), self._campaigns), np.float32)
-        prints = fingerprints([key or "" for key in inputs.weight_keys], self._seed)
-        for index, row in enumerate(positions(self._domains, prints).tolist()):
-            if row >= 0:
-                self._read_weights(row, offsets[index])
-        rows = [self._rows_of(context) for context in inputs.contexts]
-        if rows:
-            offsets += self._context_weights[np.array(rows)].sum(axis=1)
+        offsets = np.zeros((len(inputs.weight_keys), self._campaign_count), np.float32)
+        key_fingerprints = fingerprints([key or "" for key in inputs.weight_keys], self._seed)
+        for impression, domain in enumerate(positions(self._domains, key_fingerprints).tolist()):
+            if domain >= 0:
+                self._copy_domain_weights(domain, offsets[impression])
+        context_rows = [self._context_rows(context) for context in inputs.contexts]
+        if context_rows:
+            offsets += self._context_weights[np.array(context_rows)].sum(axis=1)
         assert inputs.vectors is not None
         inverse_lifts, best = self.graph({"vectors": inputs.vectors, "offsets": offsets, "top": np.array([top])})
-        if unknown := [index for index, known in enumerate(inputs.knowledge) if known is Knowledge.NOTHING]:
+
+        # Inventory of which nothing is known gets a lift of 1 for every campaign.
+        unknown = [index for index, knowledge in enumerate(inputs.knowledge) if knowledge is Knowledge.NOTHING]
+        if unknown:
             inverse_lifts[unknown] = 1
             best[unknown] = np.arange(top)
-        return HeadOutputs(inverse_lifts, best, list(map(any, rows)))
+        return HeadOutputs(inverse_lifts, best, with_context=[any(rows) for rows in context_rows])
 
-    def _read_weights(self, row: int, offsets: Floats) -> None:
-        start, stop = self._starts[row], self._starts[row + 1]
-        if stop - start == self._campaigns:
+    def _copy_domain_weights(self, domain: int, offsets: Float32s) -> None:
+        start = self._starts[domain]
+        stop = self._starts[domain + 1]
+        if stop - start == self._campaign_count:
             offsets[:] = self._weights[start:stop]
         else:
             offsets.put(self._columns[start:stop], self._weights[start:stop])
 
-    def _rows_of(self, context: Context) -> list[int]:
+    def _context_rows(self, context: Context) -> list[int]:
+        """Find the row of context weights for each of the four fields."""
         values = dict(context)
-        places = (
-            int(values.get(HOUR, 0)) + (UTC_BESIDE_LOCAL_START if LOCAL_HOUR in values else UTC_START),
-            int(values.get(LOCAL_HOUR, 0)) + LOCAL_START,
-            int(values.get("device_type", 0)) + DEVICE_START,
-            (country_number(values["country"]) if "country" in values else 0) + COUNTRY_START,
+        utc_start = _UTC_BESIDE_LOCAL_START if LOCAL_HOUR in values else _UTC_START
+        country = _country_number(values["country"]) if "country" in values else 0
+        slots = (
+            utc_start + int(values.get(HOUR, 0)),
+            _LOCAL_START + int(values.get(LOCAL_HOUR, 0)),
+            _DEVICE_START + int(values.get("device_type", 0)),
+            _COUNTRY_START + country,
         )
-        return [self._context_rows[place] for place in places]
+        return [self._context_row_of_slot[slot] for slot in slots]
+
+
+def _country_number(code: str) -> int:
+    """Number the two-letter codes in alphabetical order, from 1 for AA."""
+    first, second = (ord(letter) - ord("A") for letter in code)
+    return first * len(string.ascii_uppercase) + second + 1

@@ -1,4 +1,4 @@
-"""One loaded version: verified, warmed up and ready to answer."""
+"""Loads one model version, checks its files and its answers, and chooses the engine that scores its bids."""
 
 import math
 from difflib import get_close_matches
@@ -26,16 +26,28 @@ from bidscore.store.versions import Store
 
 try:
     from bidscore.scoring.compiled.engine import CompiledEngine
-except ImportError:
-    HAS_COMPILED_SCORER = False
+except ImportError as fault:
+    COMPILED_SCORER_FAULT: str | None = str(fault)
 else:
-    HAS_COMPILED_SCORER = True
-_NOT_BUILT = "the compiled scorer was not built: install a C compiler, then install bidscore again"
+    COMPILED_SCORER_FAULT = None
+_MAX_COMPILED_CAMPAIGNS = MAX_COLUMNS // 2  # each campaign can also bring a column of shared weights
 _MAX_PROBED_CAMPAIGNS = 5
+# A probe looks for a broken version or engine, so it allows for the rounding of other hardware.
+_PROBE_RELATIVE_TOLERANCE = 1e-2
+_PROBE_ABSOLUTE_TOLERANCE = 1e-9
 
 
 class Model:
-    """`engine` names what scores the bids, and `engine_note` says why that is not the compiled scorer."""
+    """One version, loaded and ready to answer. Loading raises a StoreError if it is damaged or answers wrongly.
+
+    Attributes:
+        columns: The campaigns' columns, by name.
+        pricings: The Pricing of each campaign that has a rule, by name.
+        provider: The ONNX Runtime provider that runs the graphs.
+        engine: What scores the bids: "compiled" or "onnxruntime".
+        engine_note: Why that is not the compiled scorer, if it is not.
+        graphs: The campaigns' ONNX graphs, or None when the version has no campaigns.
+    """
 
     def __init__(
         self,
@@ -45,21 +57,27 @@ class Model:
         earlier: "Model | None" = None,
         engine: EngineChoice = "auto",
     ) -> None:
-        """Whatever is unchanged since `earlier` is shared with it, and is not read again."""
-        verified = earlier.manifest.parts() if earlier else []
+        """Load a version. Whatever it has in common with `earlier` is shared, and is not read or checked again."""
+        verified_parts = earlier.manifest.parts() if earlier else []
         for part in manifest.parts():
-            if part not in verified:
+            if part not in verified_parts:
                 store.verify(part)
         self._store = store
         self.manifest: Manifest = manifest
         self.version = manifest.version
-        self.columns = {each.summary.name: column for column, each in enumerate(manifest.campaigns())}
+        self.columns = {campaign.summary.name: column for column, campaign in enumerate(manifest.campaigns())}
         self.pricings = pricings(manifest)
+
+        self.provider: str | None = CPU if manifest.bids else None
         self._sites: dict[str, SiteModel] = {}
+        new_sites = []
         for name, site in manifest.sites.items():
-            unchanged = earlier and earlier.manifest.sites.get(name) == site
-            self._sites[name] = earlier.site(name) if earlier and unchanged else SiteModel(store, site, provider)
-        self.provider = next((site.graph.provider for site in self._sites.values()), CPU if manifest.bids else None)
+            if earlier and earlier.manifest.sites.get(name) == site:
+                self._sites[name] = earlier.site(name)
+            else:
+                self._sites[name] = SiteModel(store, site, provider)
+                new_sites.append(name)
+            self.provider = self._sites[name].graph.provider
 
         self.engine_note = _why_not_compiled(engine, provider, len(self.columns))
         if engine == "compiled" and self.engine_note:
@@ -72,17 +90,21 @@ class Model:
             self._tables = earlier._tables
         if manifest.bids:
             self.scorer = self._start_engine()
-        self._check_probes(earlier)
+        self._check_probes(new_sites)
 
     @classmethod
     def open(
         cls, store: Store, version: str | None = None, provider: Provider = "cpu", engine: EngineChoice = "auto"
     ) -> "Model":
+        """Load the named version of a store, or else its current one."""
         return cls(store, store.manifest(version), provider, engine=engine)
 
     @cached_property
     def scorer(self) -> Engine:
-        """What scores bids. A version with campaigns has set it, so this is reached only in one without."""
+        """The engine that scores bids. It raises NotReadyError in a version that has no campaigns.
+
+        `__init__` replaces this property with a plain attribute when there are campaigns, so a bid pays for no check.
+        """
         raise _no_campaigns()
 
     @property
@@ -93,46 +115,60 @@ class Model:
         return self.graphs.model
 
     def site(self, name: str) -> SiteModel:
+        """Return a site's model, or raise UnknownSiteError."""
         if name not in self._sites:
             raise UnknownSiteError("site: this model version has none of that name")
         return self._sites[name]
 
     def campaign(self, name: str) -> Campaign:
-        """One campaign, for a command that names it."""
+        """Return the campaign that a command names, or raise an error that suggests a similar name."""
         if self.manifest.bids is None:
             raise _no_campaigns()
         if name not in self.columns:
-            near = "".join(f"; is it {each!r}?" for each in get_close_matches(name, self.columns, 1))
-            raise BidscoreError(f"version {self.version} has no campaign {name!r}{near}")
+            similar = get_close_matches(name, self.columns, 1)
+            suggestion = f"; is it {similar[0]!r}?" if similar else ""
+            raise BidscoreError(f"version {self.version} has no campaign {name!r}{suggestion}")
         return self.manifest.campaigns()[self.columns[name]]
 
     def campaigns(self) -> Campaigns:
-        return Campaigns(self.version, [each.summary for each in self.manifest.campaigns()])
+        """Build the answer of `/v1/campaigns`."""
+        return Campaigns(self.version, [campaign.summary for campaign in self.manifest.campaigns()])
 
     def sites(self) -> Sites:
+        """Build the answer of `/v1/sites`."""
         return Sites(self.version, [site.summary for _, site in sorted(self.manifest.sites.items())])
 
     def info(self) -> ModelInfo:
+        """Build the answer of `/v1/model`."""
         return ModelInfo(self.version, self.manifest.format_version, self.provider, self.engine, self.engine_note)
 
     def score(self, request: BidRequest, query: Query) -> BidAnswer:
-        """Score one bid."""
+        """Score one bid request, and return the answer as a record."""
         return self.scorer.answer(request, query).decoded()
 
-    def width(self, query: Query) -> int:
-        """The most scores that the query can give for one impression."""
+    def max_scores(self, query: Query) -> int:
+        """Return the most scores that the query can give one impression."""
         return min(query.limit(), len(query.campaigns or self.columns), len(self.columns))
 
     def probe_bid(self, request: dict[str, Any]) -> dict[str, Any]:
-        """The part of an answer that does not depend on the version's name or on the order of near ties."""
+        """Score a probe's bid request, and return the values to record or compare.
+
+        They leave out the version's name, and the order of the scores, in which near ties could differ.
+        """
         query = Query(campaigns=tuple(self.columns)[:_MAX_PROBED_CAMPAIGNS], at=0)
         answer = self.score(parse_request(msgspec.json.encode(request)), query)
         scores = {f"probability of {score.campaign}": score.probability for score in answer.scores}
         return {"basis": answer.inventory.basis, **scores}
 
     def probe_session(self, site: str, request: dict[str, Any]) -> dict[str, Any]:
-        found = finish(self.site(site).predict(msgspec.convert(request, SessionRequest), self.version))
-        return {"known": found.page.known, "form fill": found.form_fill.probability, "exit": found.exit_probability}
+        """Predict a probe's session, and return the values to record or compare."""
+        session = msgspec.convert(request, SessionRequest)
+        prediction = finish(self.site(site).predict(session, self.version))
+        return {
+            "known": prediction.page.known,
+            "form fill": prediction.form_fill.probability,
+            "exit": prediction.exit_probability,
+        }
 
     def _start_engine(self) -> Engine:
         assert self.manifest.bids and self.graphs
@@ -146,32 +182,46 @@ class Model:
         except ValueError as fault:
             raise StoreError(f"the tables of version {self.version} do not fit together: {fault}") from None
 
-    def _check_probes(self, earlier: "Model | None") -> None:
-        """The answers were recorded with ONNX Runtime, so this also holds the compiled scorer to it."""
-        for name, site in self.manifest.sites.items():
-            for probe in [] if earlier and earlier._sites.get(name) is self._sites[name] else site.probes:
-                self._expect(self.probe_session(name, probe.request), probe.answer)
-        for probe in self.manifest.bids.probes if self.manifest.bids else []:
-            self._expect(self.probe_bid(probe.request), probe.answer)
+    def _check_probes(self, new_sites: list[str]) -> None:
+        """Replay the requests that were recorded at publication, and raise if an answer has changed.
 
-    def _expect(self, found: dict[str, Any], expected: dict[str, Any]) -> None:
-        for name, value in expected.items():
-            other = found.get(name)
-            numbers = isinstance(value, float) and isinstance(other, float)
-            if not (math.isclose(other or 0, value, rel_tol=1e-2, abs_tol=1e-9) if numbers else other == value):
-                raise StoreError(f"version {self.version} fails its own check: {name} is {other}, not {value}")
+        ONNX Runtime gave the recorded answers, so this also checks the compiled scorer against it.
+        """
+        for name in new_sites:
+            for probe in self.manifest.sites[name].probes:
+                self._require_same(self.probe_session(name, probe.request), probe.answer)
+        if self.manifest.bids:
+            for probe in self.manifest.bids.probes:
+                self._require_same(self.probe_bid(probe.request), probe.answer)
+
+    def _require_same(self, answer: dict[str, Any], recorded: dict[str, Any]) -> None:
+        for name, expected in recorded.items():
+            actual = answer.get(name)
+            if not _is_close(actual, expected):
+                raise StoreError(f"version {self.version} fails its own check: {name} is {actual}, not {expected}")
 
 
 def _no_campaigns() -> NotReadyError:
     return NotReadyError("this model version has no campaigns: run `bidscore train campaigns`")
 
 
-def _why_not_compiled(engine: EngineChoice, provider: Provider, campaigns: int) -> str | None:
+def _is_close(actual: Any, expected: Any) -> bool:
+    if isinstance(actual, float) and isinstance(expected, float):
+        return math.isclose(actual, expected, rel_tol=_PROBE_RELATIVE_TOLERANCE, abs_tol=_PROBE_ABSOLUTE_TOLERANCE)
+    return actual == expected
+
+
+def _why_not_compiled(engine: EngineChoice, provider: Provider, campaign_count: int) -> str | None:
+    """Say why the compiled scorer cannot be used, or return None if it can."""
     if engine == "onnxruntime":
         return "--engine onnxruntime was given"
     if engine == "auto" and provider == "cuda":
         return "--provider cuda was given"
-    if not HAS_COMPILED_SCORER:
-        return _NOT_BUILT
-    # Each campaign can bring one column of shared weights.
-    return f"it takes at most {MAX_COLUMNS // 2:,} campaigns" if campaigns > MAX_COLUMNS // 2 else None
+    if COMPILED_SCORER_FAULT:
+        return (
+            f"the compiled scorer cannot be loaded ({COMPILED_SCORER_FAULT}): "
+            "install a C compiler, then install bidscore again"
+        )
+    if campaign_count > _MAX_COMPILED_CAMPAIGNS:
+        return f"it takes at most {_MAX_COMPILED_CAMPAIGNS:,} campaigns"
+    return None

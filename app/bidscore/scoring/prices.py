@@ -1,4 +1,4 @@
-"""The bid, the deals and the segments that a campaign's rules give for a score."""
+"""Applies a campaign's rule to a score, to get its bid, its deals and its segments."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,15 +10,17 @@ IMPRESSIONS_PER_CPM = 1000
 
 
 class Tags(NamedTuple):
+    """The deal ids and the segment ids that a score earns."""
+
     deals: list[str]
     segments: list[str]
 
 
 class Pricing:
-    """One campaign's rule.
+    """Prices the scores of one campaign by its rule.
 
-    An impression campaign's probability is about one impression, so it is priced at what an outcome is worth. Any other
-    campaign's is about a visitor over days and many impressions, so only its lift may scale a bid.
+    An impression campaign's probability is that of one impression, so its CPM is `value` * probability * 1000.
+    Any other campaign's probability is that of a visitor over several days, so its CPM is `base_cpm` * lift.
     """
 
     def __init__(self, rule: Rule, kind: str) -> None:
@@ -28,17 +30,17 @@ class Pricing:
         self._blocked = frozenset(rule.blocked)
 
     def cpm(self, probability: float, lift: float, key: str | None = None) -> float | None:
-        """The bid per thousand impressions. It is 0 when paused or blocked, and None when the rule names no price."""
+        """Return the bid per thousand impressions: 0 if paused or blocked, or None if the rule has no price."""
         if self.blocks(key):
             return 0.0
-        price = self.price_of_lift(probability / lift)
+        price = self.price_of_lift(base_rate=probability / lift)
         if price is None:
             return None
-        cpm = float(f"{price * lift:.6g}")
+        cpm = float(f"{price * lift:.6g}")  # six digits, like every number in an answer
         return cpm if self.rule.max_cpm is None else min(cpm, self.rule.max_cpm)
 
     def price_of_lift(self, base_rate: float) -> float | None:
-        """The bid at a lift of 1, before any cap."""
+        """Return the bid at a lift of 1, before any cap, or None if the rule has no price."""
         if self.rule.paused:
             return 0.0
         if self._per_impression:
@@ -46,7 +48,7 @@ class Pricing:
         return self.rule.base_cpm
 
     def tags(self, percentile: float, key: str | None = None) -> Tags:
-        """The ids of every tier that a percentile reaches, each once. There are none when paused or blocked."""
+        """Collect the ids of every tier that a percentile reaches, each once. There are none if paused or blocked."""
         reached = [] if self.blocks(key) else [tier for tier in self.tiers if percentile >= tier.min_percentile]
         return Tags(
             deals=list(dict.fromkeys(tier.deal for tier in reached if tier.deal)),
@@ -54,11 +56,12 @@ class Pricing:
         )
 
     def blocks(self, key: str | None) -> bool:
+        """Whether the rule blocks this inventory key, or a domain above it."""
         return bool(self._blocked) and not self._blocked.isdisjoint(blocking_keys(key))
 
 
 def blocking_keys(key: str | None) -> list[str]:
-    """The keys that a rule can block this one by: a blocked domain takes its subdomains with it."""
+    """List the entries of `blocked` that would block this key: the key and, for a site, every domain above it."""
     keys = []
     while key:
         keys.append(key)
@@ -67,14 +70,17 @@ def blocking_keys(key: str | None) -> list[str]:
 
 
 def pricings(manifest: Manifest) -> dict[str, Pricing]:
-    """The pricing of each campaign that has a rule."""
-    summaries = [campaign.summary for campaign in manifest.campaigns()]
-    return {
-        each.name: Pricing(manifest.rules[each.name], each.kind) for each in summaries if each.name in manifest.rules
-    }
+    """Build the Pricing of each campaign that has a rule, by name."""
+    by_campaign = {}
+    for campaign in manifest.campaigns():
+        name = campaign.summary.name
+        if name in manifest.rules:
+            by_campaign[name] = Pricing(manifest.rules[name], campaign.summary.kind)
+    return by_campaign
 
 
 def add_prices(scores: Sequence[Score], key: str | None, by_campaign: dict[str, Pricing]) -> None:
+    """Set `cpm`, `deals` and `segments` on each of a key's scores whose campaign has a rule."""
     for score in scores:
         if pricing := by_campaign.get(score.campaign):
             score.cpm = pricing.cpm(score.probability, score.lift, key)

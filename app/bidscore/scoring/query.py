@@ -1,4 +1,4 @@
-"""Which scores a caller wants."""
+"""Parses and writes the query of `/v1/score`, which says which scores a caller wants."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,14 +12,18 @@ from msgspec import Struct
 from bidscore.errors import MalformedError
 
 DEFAULT_TOP = 10
-MOST_SCORES = 100_000
+MAX_SCORES = 100_000
 MAX_IMPRESSIONS = 100  # in one request with per_imp
 MAX_EXPLAINED = 1000  # scores in one answer
 _MAX_IGNORED = 20  # names that an answer lists
 _MAX_IGNORED_LENGTH = 64
+_MAX_TOP_DIGITS = 9  # longer text is not given to `int`, which can be slow or raise
+_MAX_EPOCH_SECONDS = 1e11  # a larger number is more likely in milliseconds
 
 
 class Query(Struct, frozen=True, gc=False):
+    """A parsed query. Selection describes each parameter."""
+
     top: int | None = None
     campaigns: tuple[str, ...] | None = None
     min_percentile: float = 0.0
@@ -28,14 +32,26 @@ class Query(Struct, frozen=True, gc=False):
     per_imp: bool = False
     exchange: str | None = None
     explain: bool = False
-    ignored: tuple[str, ...] = ()  # parameters that mean nothing here
+    ignored: tuple[str, ...] = ()  # the names of unknown parameters, which the answer lists
 
     def limit(self) -> int:
+        """Return how many scores are wanted: `top`, or else one for each named campaign, or else the default."""
         return self.top or (len(self.campaigns) if self.campaigns else DEFAULT_TOP)
 
 
 class Selection(TypedDict, total=False):
-    """The query of `/v1/score`, as keyword arguments. `at` is a time or seconds since 1970."""
+    """The query of `/v1/score`, as the keyword arguments of `score` and `score_batch`.
+
+    Attributes:
+        top: How many scores to give. The default is 10, or all that `campaigns` names.
+        campaigns: Score only these campaigns.
+        min_percentile: Leave out scores below this percentile.
+        at: The request's time, for replay, as a datetime or in seconds since 1970. The default is now.
+        context: False scores the inventory alone, without the hour or any field.
+        per_imp: Also score each of the request's impressions, and not only its first.
+        exchange: The exchange that sent the request, as the impression log names it.
+        explain: Give each score the parts of its logit.
+    """
 
     top: int | None
     campaigns: Sequence[str] | None
@@ -48,46 +64,55 @@ class Selection(TypedDict, total=False):
 
 
 def query_string(selection: Selection) -> str:
+    """Write keyword arguments as a URL's query. An unknown keyword is a TypeError, as it is for any function."""
     if unknown := selection.keys() - Selection.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    names, at = selection.get("campaigns"), selection.get("at")
-    spelt = {
+    campaigns = selection.get("campaigns")
+    request_time = selection.get("at")
+    parameters = {
         **selection,
-        "campaigns": names if names is None or isinstance(names, str) else ",".join(names),
-        "at": at.isoformat() if isinstance(at, datetime) else at,
+        "campaigns": campaigns if campaigns is None or isinstance(campaigns, str) else ",".join(campaigns),
+        "at": request_time.isoformat() if isinstance(request_time, datetime) else request_time,
         "context": None if selection.get("context", True) else "off",
         "per_imp": "true" if selection.get("per_imp") else None,
         "explain": "true" if selection.get("explain") else None,
     }
-    return urlencode({name: value for name, value in spelt.items() if value is not None}, safe=",")
+    return urlencode({name: value for name, value in parameters.items() if value is not None}, safe=",")
 
 
 @lru_cache(maxsize=64)
 def parse_query(text: bytes) -> Query:
-    """A bidder's queries seldom repeat, since each names its own campaigns, so the usual one takes few steps."""
+    """Parse a URL's query, or raise a MalformedError that names the bad parameter.
+
+    A bidder names different campaigns in each query, so the cache often misses and the usual case must be quick.
+    """
     settings: dict[str, Any] = {}
     for pair in text.decode(errors="replace").split("&"):
         name, _, value = pair.partition("=")
         is_plain = "%" not in pair and "+" not in pair and " " not in pair
         if not is_plain:
             name = unquote_plus(name)
-            value = unquote_plus(value.replace("%2C", ","))
+            value = unquote_plus(value.replace("%2C", ","))  # `replace` is quicker for a long list's commas
         if name == "campaigns":
-            names = dict.fromkeys(value.split(","))
-            if "campaigns" in settings:
+            distinct_names = dict.fromkeys(value.split(","))
+            if "campaigns" in settings:  # a repeated parameter adds to the list
                 settings[name] = tuple(dict.fromkeys(settings[name] + campaign_names(value)))
+            elif is_plain and "" not in distinct_names:
+                settings[name] = tuple(distinct_names)
             else:
-                settings[name] = tuple(names) if is_plain and "" not in names else campaign_names(value)
+                settings[name] = campaign_names(value)
         elif name in _PARSERS:
             settings[name] = _PARSERS[name](value)
-        elif name and len(ignored := settings.get("ignored", ())) < _MAX_IGNORED:
-            settings["ignored"] = tuple(dict.fromkeys((*ignored, name[:_MAX_IGNORED_LENGTH])))
+        elif name:
+            ignored = settings.get("ignored", ())
+            if len(ignored) < _MAX_IGNORED:
+                settings["ignored"] = tuple(dict.fromkeys((*ignored, name[:_MAX_IGNORED_LENGTH])))
     return Query(**settings)
 
 
 def _top(text: str) -> int:
-    top = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
-    _require(1 <= top <= MOST_SCORES, f"top: must be a whole number from 1 to {MOST_SCORES}")
+    top = int(text) if text.isascii() and text.isdigit() and len(text) <= _MAX_TOP_DIGITS else 0
+    _require(1 <= top <= MAX_SCORES, f"top: must be a whole number from 1 to {MAX_SCORES}")
     return top
 
 
@@ -107,17 +132,19 @@ def _true_or_false(name: str, text: str) -> bool:
 
 
 def campaign_names(text: str) -> tuple[str, ...]:
+    """Split a list of names at its commas, dropping spaces, blanks and repeats. Raises if no name is left."""
     names = tuple(dict.fromkeys(piece.strip() for piece in text.split(",") if piece.strip()))
     _require(bool(names), "campaigns: must name at least one campaign")
     return names
 
 
-def _require(holds: bool, rule: str) -> None:
-    if not holds:
+def _require(is_met: bool, rule: str) -> None:
+    if not is_met:
         raise MalformedError(rule)
 
 
 def _number(text: str) -> float:
+    """Read a number. Other text gives NaN, which fails every test of range."""
     try:
         return float(text)
     except ValueError:
@@ -125,14 +152,14 @@ def _number(text: str) -> float:
 
 
 def moment(text: str) -> float:
-    """Seconds since 1970. A time with no zone is in UTC."""
-    if 0 <= _number(text) < 1e11:
+    """Convert an ISO 8601 time, or a number of seconds, to seconds since 1970. A time with no zone is in UTC."""
+    if 0 <= _number(text) < _MAX_EPOCH_SECONDS:
         return float(text)
     # An unescaped plus sign before the zone arrives as a space.
     for spelling in (text, "+".join(text.rsplit(" ", 1))):
         with suppress(ValueError):
-            found = datetime.fromisoformat(spelling)
-            return found.replace(tzinfo=found.tzinfo or UTC).timestamp()
+            parsed = datetime.fromisoformat(spelling)
+            return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
     raise MalformedError("at: must be an ISO 8601 time or seconds since 1970")
 
 

@@ -1,10 +1,15 @@
-"""Numbers in answers carry six significant digits: all that single precision supports, and short in JSON."""
+"""Rounds the numbers in answers to six significant digits, which is all that single precision supports."""
 
 import numpy as np
 
-from bidscore.arrays import Floats
+from bidscore.arrays import Float64s
+
+_DIGITS = 6
+_MIN_MAGNITUDE = 1e-16  # keeps the logarithm of zero finite
 
 
-def significant(values: Floats) -> Floats:
-    scale = 10.0 ** (5 - np.floor(np.log10(np.maximum(values, 1e-16, dtype=np.float64))))
-    return np.rint(values * scale) / scale
+def round_to_six_digits(values: Float64s) -> Float64s:
+    """Round numbers that are not negative to six significant digits."""
+    powers_of_ten = np.floor(np.log10(np.maximum(values, _MIN_MAGNITUDE)))
+    scales = 10.0 ** (_DIGITS - 1 - powers_of_ten)
+    return np.rint(values * scales) / scales

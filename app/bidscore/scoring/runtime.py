@@ -1,4 +1,4 @@
-"""ONNX Runtime sessions, on the provider that was asked for or not at all."""
+"""Loads and runs ONNX graphs. If the provider that was asked for cannot start, that is an error and not a fallback."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,18 +15,28 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime as onnxruntime  # the trainer takes it from here
 
 Provider = Literal["auto", "cpu", "cuda"]
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+_LOG_ONLY_FATAL = 4  # other failures are raised, and reported by the caller
 _INSTALL_GPU = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu (or `make install-gpu`)"
 
 
 class Graph:
+    """One ONNX file, loaded. Call it with its inputs by name to get a list of its outputs.
+
+    Attributes:
+        provider: The ONNX Runtime provider that runs it.
+        input_names: The inputs that it takes.
+    """
+
     def __init__(self, path: Path, provider: Provider, outputs: Sequence[str] = ()) -> None:
-        """Calls return the `outputs` that are named, or else all of them."""
+        """Load the graph. Calls will return the `outputs` that are named, or else all of them."""
         options = onnxruntime.SessionOptions()
-        # A worker is one core; more cores are more workers.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        # A worker uses one core. To use more cores, run more workers.
+        options.intra_op_num_threads = 1
+        options.inter_op_num_threads = 1
         options.enable_mem_pattern = False  # it would keep a plan for every input shape
-        options.log_severity_level = 4
+        options.log_severity_level = _LOG_ONLY_FATAL
         providers = choose_providers(provider)
         if CUDA in providers:
             _preload_cuda()
@@ -38,7 +48,7 @@ class Graph:
         if provider == "cuda" and self.provider != CUDA:
             raise BidscoreError("--provider cuda: CUDA did not start; check the driver, CUDA and cuDNN libraries")
         session.disable_fallback()
-        self.input_names: list[str] = [each.name for each in session.get_inputs()]
+        self.input_names: list[str] = [graph_input.name for graph_input in session.get_inputs()]
         self._outputs = list(outputs) or [output.name for output in session.get_outputs()]
         self._run: Callable[..., list[Array]] = session.run
 
@@ -47,6 +57,7 @@ class Graph:
 
 
 def choose_providers(provider: Provider) -> list[str]:
+    """List the providers to give ONNX Runtime, best first. Raises if what is installed cannot do what was asked."""
     if _installed("onnxruntime") and _installed("onnxruntime-gpu"):
         raise BidscoreError(f"onnxruntime and onnxruntime-gpu overwrite each other; keep one: {_INSTALL_GPU}")
     has_cuda = CUDA in onnxruntime.get_available_providers()

@@ -1,4 +1,9 @@
-"""A session in progress: turns its views into the inputs of a site's graph, a few views at a time."""
+"""Keeps the state of one session while it is scored, and turns its page views into the inputs of a site's graph.
+
+The graph is an LSTM with three outputs about the last view: the chance of a form fill, the dwell time, and the chance
+of each outcome. An outcome is something that the visitor can do next: leave, go to one of a list of pages, or go
+elsewhere. Views can be added a few at a time, because the LSTM's state is carried from one run to the next.
+"""
 
 from abc import ABC, abstractmethod
 from array import array
@@ -9,9 +14,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from bidscore.arrays import Array, Floats, Ints, map_array
+from bidscore.arrays import Array, Float32s, Int64s, map_array
 from bidscore.features.hashing import fingerprints
-from bidscore.features.history import FEATURE_NAMES, FORMAT_1_FEATURES, History, revisit_features
+from bidscore.features.history import FEATURE_NAMES, FORMAT_1_FEATURE_COUNT, History, revisit_features
 from bidscore.features.page_groups import FOLDER, PAGE, TEMPLATE, PageGroups
 from bidscore.features.session_context import ContextRows
 from bidscore.features.sitemap import FIRST_LINK, SiteMap
@@ -21,151 +26,201 @@ CONTEXT_FILE = "context.json"
 NODES_FILE = "page_nodes.npy"
 
 _FORMAT_1_RECENT_PAGES = 6
+_NO_PAGE = -1
 
 
 class View(msgspec.Struct, gc=False):
-    """A page's key, and how the view of it ended. That is read only when a later view follows."""
+    """One page view: the page's key, and how the view ended. How it ended is read only once a later view is added."""
 
     key: str
     dwell_seconds: float | None = None
     converted: bool | None = None
 
 
-class GraphInputs(NamedTuple):
-    """`pages` are those of the outcomes from FIRST_LINK on. The last of them have the keys `unlinked_keys`."""
+class SessionInputs(NamedTuple):
+    """The inputs of one run of a site's graph, and what is needed to read its outputs.
+
+    Attributes:
+        feeds: The graph's inputs, by name.
+        is_known: Whether the last view's page is in the site map.
+        pages: The page number of each outcome from FIRST_LINK on: first the pages that the last view links to, and
+            then the session's own pages that it does not link to.
+        unlinked_keys: The keys of that second group. The site map may not know them.
+    """
 
     feeds: dict[str, Array]
     is_known: bool
-    pages: Ints
+    pages: Int64s
     unlinked_keys: list[str]
 
 
 class SessionState(ABC):
+    """What is remembered of a session's views so far. There is a subclass for each stored format of a site.
+
+    Attributes:
+        hidden: The LSTM's hidden state. Whoever runs the graph stores the new one here.
+        cell: The LSTM's cell state, likewise.
+        last_view: The latest view, whose dwell and conversion will be recorded when the next is added.
+    """
+
     def __init__(self, site: Site) -> None:
         self._has_dwell = site.has_dwell
         self._history = History()
-        self.hidden = self.cell = np.zeros((1, 1, site.hidden), np.float32)
+        initial_state = np.zeros((1, 1, site.hidden), np.float32)
+        self.hidden = initial_state
+        self.cell = initial_state
         self.last_view: View | None = None
 
     @abstractmethod
-    def add(self, views: Sequence[View]) -> GraphInputs:
-        """Add views to the session, and give the inputs that predict the last of them."""
+    def add(self, views: Sequence[View]) -> SessionInputs:
+        """Add views to the session, and return the inputs with which the graph predicts the last of them."""
 
-    def _history_features(self, views: Sequence[View], folders: Sequence[int]) -> Floats:
+    def _add_to_history(self, views: Sequence[View], folders: Sequence[int]) -> Float32s:
+        """Record the views in the history, and return their HistoryFeatures, a row each."""
         history = self._history
-        last = self.last_view
-        features = array("f")
+        previous = self.last_view
+        features = array("f")  # quicker than NumPy to fill a few numbers at a time
         for view, folder in zip(views, folders, strict=True):
-            if last:
-                history.close(last.dwell_seconds if self._has_dwell else None, bool(last.converted))
+            if previous:
+                history.close(previous.dwell_seconds if self._has_dwell else None, bool(previous.converted))
             features.extend(history.open(view.key, folder))
-            last = view
-        self.last_view = last
+            previous = view
+        self.last_view = previous
         return np.frombuffer(features, np.float32).reshape(len(views), -1)
 
 
 class SiteTables:
-    """What a site of format 2 stores beside its graph and its map."""
+    """What a site of format 2 stores beside its graph and its map.
+
+    Attributes:
+        page_nodes: For each page number, its three nodes, in the columns PAGE, TEMPLATE and FOLDER.
+        groups: Finds the template and the folder of a page that the map does not know.
+        context: Numbers the values of a session's context.
+    """
 
     def __init__(self, folder: Path, site_map: SiteMap) -> None:
         self.map = site_map
         self.groups = PageGroups.open(folder, site_map.unknown)
         self.page_nodes = map_array(folder / NODES_FILE)
-        self.context = ContextRows(msgspec.json.decode((folder / CONTEXT_FILE).read_bytes(), type=dict[str, list[str]]))
+        context_values = msgspec.json.decode((folder / CONTEXT_FILE).read_bytes(), type=dict[str, list[str]])
+        self.context = ContextRows(context_values)
 
 
-class CurrentState(SessionState):
-    """A session on a site of format 2, whose next page may be a link or any page of the session."""
+class Format2State(SessionState):
+    """A session on a site of format 2, whose next page may be a link or any page that the session has viewed."""
 
     def __init__(self, site: Site, tables: SiteTables, context_rows: Sequence[int]) -> None:
         super().__init__(site)
         self._tables = tables
         self._links_only = site.links_only
-        self._context = np.array(context_rows)
-        self._latest_views: dict[str, int] = {}  # by page key
-        self._pages: list[int] = []  # these three have an entry for each view
-        self._folders: list[int] = []
-        self._features = np.empty((0, len(FEATURE_NAMES)), np.float32)
+        self._context_rows = np.array(context_rows)
+        self._latest_view_by_key: dict[str, int] = {}  # views are numbered from 0
+        # These three have an entry for each view so far.
+        self._view_pages: list[int] = []
+        self._view_folders: list[int] = []
+        self._view_features = np.empty((0, len(FEATURE_NAMES)), np.float32)
 
-    def add(self, views: Sequence[View]) -> GraphInputs:
+    def add(self, views: Sequence[View]) -> SessionInputs:
         site_map = self._tables.map
-        keys = [view.key for view in views]
-        pages = site_map.find(fingerprints(keys))
-        nodes = self._tables.page_nodes.take(pages, axis=0)
-        page_numbers = pages.tolist()
         unknown = site_map.unknown
-        for number, page in enumerate(page_numbers):
-            if page == unknown:
-                nodes[number, TEMPLATE], nodes[number, FOLDER] = self._tables.groups.back_off(keys[number])
+        keys = [view.key for view in views]
+        page_array = site_map.find(fingerprints(keys))
+        pages = page_array.tolist()
+        nodes = self._tables.page_nodes.take(page_array, axis=0)
+        for index, page in enumerate(pages):
+            if page == unknown:  # its template or its folder may still be known
+                nodes[index, TEMPLATE], nodes[index, FOLDER] = self._tables.groups.back_off(keys[index])
         folders = nodes[:, FOLDER].tolist()
-        features = self._history_features(views, folders)
-        self._latest_views.update(zip(keys, range(len(self._pages), len(self._pages) + len(keys)), strict=True))
-        self._pages += page_numbers
-        self._folders += folders
-        self._features = np.concatenate((self._features, features))
-        feeds = {"nodes": nodes, "history": features, "context": self._context}
-        feeds |= {"hidden": self.hidden, "cell": self.cell}
-        is_known = page_numbers[-1] != unknown
-        return self._with_outcomes(feeds, is_known, int(nodes[-1, PAGE if is_known else TEMPLATE]))
+        features = self._add_to_history(views, folders)
 
-    def _with_outcomes(self, feeds: dict[str, Array], is_known: bool, source: int) -> GraphInputs:
-        """The outcomes are those of the node `source`, and then the session's pages that are not among its links."""
+        for view_number, key in enumerate(keys, len(self._view_pages)):
+            self._latest_view_by_key[key] = view_number
+        self._view_pages += pages
+        self._view_folders += folders
+        self._view_features = np.concatenate((self._view_features, features))
+
+        feeds: dict[str, Array] = {
+            "nodes": nodes,
+            "history": features,
+            "context": self._context_rows,
+            "hidden": self.hidden,
+            "cell": self.cell,
+        }
+        is_known = pages[-1] != unknown
+        # An unknown page has no links of its own, so it takes those of its template.
+        linking_node = int(nodes[-1, PAGE if is_known else TEMPLATE])
+        outcome_pages, unlinked_keys = self._add_outcome_feeds(feeds, linking_node)
+        return SessionInputs(feeds, is_known, outcome_pages[FIRST_LINK:], unlinked_keys)
+
+    def _add_outcome_feeds(self, feeds: dict[str, Array], linking_node: int) -> tuple[Int64s, list[str]]:
+        """List what the visitor can do after the last view, and add the inputs that describe it to `feeds`.
+
+        The outcomes are those that the map stores for `linking_node`, and then the session's pages that are not among
+        them. Returns the page number of every outcome, and the keys of those extra pages.
+        """
         site_map = self._tables.map
-        span = site_map.span(source)
-        outcomes = site_map.outcomes[span].tolist()
-        places = dict(zip(outcomes, range(len(outcomes)), strict=True))
+        span = site_map.span(linking_node)
+        outcome_pages = site_map.outcomes[span].tolist()
+        stored_count = len(outcome_pages)
+        outcome_by_page = dict(zip(outcome_pages, range(stored_count), strict=True))
+
+        # A revisit is an outcome that goes back to a page of the session. The graph is told of that page's last view.
+        revisit_outcomes = []
+        revisit_views = []
         unlinked_keys = []
-        earlier = []
-        revisited = []
-        for key, view in self._latest_views.items():
-            page = self._pages[view]
-            place = places.get(page)
-            if place is None:
+        for key, view_number in self._latest_view_by_key.items():
+            page = self._view_pages[view_number]
+            outcome = outcome_by_page.get(page)
+            if outcome is None:
                 if self._links_only:
                     continue
-                place = len(outcomes)
-                outcomes.append(page)
+                outcome = len(outcome_pages)
+                outcome_pages.append(page)
                 unlinked_keys.append(key)
-            earlier.append(view)
-            revisited.append(place)
-        priors = np.zeros(len(outcomes), np.float32)
-        priors[: len(places)] = site_map.priors[span]
-        now = len(self._pages) - 1
-        earlier_views = np.array(earlier, np.int64)
-        revisited_places = np.array(revisited, np.int64)
-        pages = np.array(outcomes)
+            revisit_outcomes.append(outcome)
+            revisit_views.append(view_number)
+
+        priors = np.zeros(len(outcome_pages), np.float32)  # an unlinked page has no prior
+        priors[:stored_count] = site_map.priors[span]
+        pages = np.array(outcome_pages)
+        revisited = np.array(revisit_outcomes, np.int64)
+        earlier_views = np.array(revisit_views, np.int64)
+        current_view = len(self._view_pages) - 1
         feeds["outcomes"] = site_map.rows[pages]
         feeds["priors"] = priors
-        feeds["revisited"] = revisited_places
-        feeds["revisit_ages"] = now - earlier_views
+        feeds["revisited"] = revisited
+        feeds["revisit_ages"] = current_view - earlier_views
         feeds["revisit_features"] = revisit_features(
-            self._features, np.array(self._folders), earlier_views, now, priors[revisited_places]
+            self._view_features, np.array(self._view_folders), earlier_views, current_view, priors[revisited]
         )
-        return GraphInputs(feeds, is_known, pages[FIRST_LINK:], unlinked_keys)
+        return pages, unlinked_keys
 
 
 class Format1State(SessionState):
-    """A session on a site of format 1, whose next page is a link, with a bonus for each of the last few pages."""
+    """A session on a site of format 1, whose next page must be a link. Links to recent pages get a bonus."""
 
     def __init__(self, site: Site, site_map: SiteMap) -> None:
         super().__init__(site)
         self._map = site_map
-        self._recent = [-1] * _FORMAT_1_RECENT_PAGES
+        self._recent_pages = [_NO_PAGE] * _FORMAT_1_RECENT_PAGES  # newest first
 
-    def add(self, views: Sequence[View]) -> GraphInputs:
+    def add(self, views: Sequence[View]) -> SessionInputs:
         site_map = self._map
         pages = site_map.find(fingerprints([view.key for view in views]))
-        features = self._history_features(views, [0] * len(views))
-        self._recent = (pages[::-1].tolist() + self._recent)[:_FORMAT_1_RECENT_PAGES]
-        span = site_map.span(self._recent[0])
-        outcomes = site_map.outcomes[span]
-        feeds = {
+        features = self._add_to_history(views, folders=[0] * len(views))  # format 1 has no folders
+        self._recent_pages = (pages[::-1].tolist() + self._recent_pages)[:_FORMAT_1_RECENT_PAGES]
+        current_page = self._recent_pages[0]
+        span = site_map.span(current_page)
+        outcome_pages = site_map.outcomes[span]
+        # This graph takes a batch of sessions, so each None adds an axis for a batch of one.
+        feeds: dict[str, Array] = {
             "pages": site_map.rows[pages, None],
-            "actions": features[:, None, :FORMAT_1_FEATURES].copy(),
+            "actions": features[:, None, :FORMAT_1_FEATURE_COUNT].copy(),
             "hidden": self.hidden,
             "cell": self.cell,
-            "outcomes": site_map.rows[None, outcomes],
+            "outcomes": site_map.rows[None, outcome_pages],
             "priors": site_map.priors[None, span],
-            "revisits": (outcomes[None, :, None] == self._recent).astype(np.float32),
+            "revisits": (outcome_pages[None, :, None] == self._recent_pages).astype(np.float32),
         }
-        return GraphInputs(feeds, self._recent[0] != site_map.unknown, outcomes[FIRST_LINK:], [])
+        is_known = current_page != site_map.unknown
+        return SessionInputs(feeds, is_known, outcome_pages[FIRST_LINK:], unlinked_keys=[])

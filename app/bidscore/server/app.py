@@ -27,7 +27,7 @@ from bidscore.server.uploads import Uploads
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.reloading import Reloader
 from bidscore.serving.service import Service
-from bidscore.serving.settings import Settings, load_settings
+from bidscore.settings import Settings, load_settings
 
 # Spans and exception logs would carry request data to whatever exporter the process has.
 _NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}

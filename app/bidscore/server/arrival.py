@@ -11,7 +11,7 @@ _KERNEL_TICK_SECONDS = time.clock_getres(_CLOCK_MONOTONIC_COARSE) if sys.platfor
 
 
 def last_arrival(connection: socket.socket) -> float:
-    """The latest time at which the last byte can have come, to within a kernel tick. Only Linux knows; else, now."""
+    """Return when the socket's last byte arrived, to within a kernel tick. Only Linux knows; elsewhere, now."""
     now = time.monotonic()
     if sys.platform != "linux":
         return now

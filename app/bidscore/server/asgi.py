@@ -15,7 +15,7 @@ ARRIVED = "bidscore.arrived"  # in the scope: when the request's last byte reach
 
 
 async def call_app(app: ASGIApp, request: HttpRequest, arrived: float) -> HttpResponse:
-    """The application's response. None of its routes streams, so each gives a length and the body is kept whole."""
+    """Return the app's response to a request. No route streams, so the body is collected whole."""
     try:
         url = httptools.parse_url(request.target)
     except httptools.HttpParserInvalidURLError:

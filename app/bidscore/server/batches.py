@@ -1,4 +1,4 @@
-"""The JSON of `/v1/score/batch`: splitting the body into requests, and joining their answers."""
+"""Answers `/v1/score/batch`: splits the body into requests, and joins their answers."""
 
 from contextlib import closing
 
@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from bidscore.errors import BidscoreError, MalformedError, TooLargeError
-from bidscore.features.documents import JSON_FAULTS, NESTING, check_document, not_json
+from bidscore.features.documents import JSON_FAULTS, MAX_NESTING, check_document, not_json
 from bidscore.features.request import BidRequest, parse_request
 from bidscore.inflating import inflate
 from bidscore.scoring.query import parse_query
@@ -23,19 +23,20 @@ class _Envelope(Struct):
     requests: Raw
 
 
-# A list would be built whole before its length was checked. This fixed row of places stops at the first item too many.
-_Places = msgspec.defstruct(
-    "_Places",
+# A list would be built whole before its length was checked. A record with one field for each allowed request stops
+# at the first request too many.
+_BoundedList = msgspec.defstruct(
+    "_BoundedList",
     [(f"item_{number}", Raw, Raw()) for number in range(MAX_REQUESTS)],
     array_like=True,
     forbid_unknown_fields=True,
 )
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
-_decode_places = msgspec.json.Decoder(_Places).decode
+_decode_bounded_list = msgspec.json.Decoder(_BoundedList).decode
 
 
 def answer_batch(service: Service, query_string: bytes, body: bytes) -> Sliced[bytes]:
-    """The work of one batch, from its body to its answer's, to be run by the queue of batches."""
+    """Decode a batch, score it, and return the answer as JSON. It runs in slices."""
     query = parse_query(query_string)
     body = yield from inflate(body, MAX_BATCH_BYTES)
     items = yield from _split(body)
@@ -55,20 +56,21 @@ def answer_batch(service: Service, query_string: bytes, body: bytes) -> Sliced[b
 
 
 def _split(body: bytes) -> Sliced[list[Raw]]:
+    """Return the unparsed JSON of each request in a batch."""
     try:
         requests = _decode_envelope(body).requests
         yield
-        places = _decode_places(requests)
+        slots = _decode_bounded_list(requests)
     except msgspec.ValidationError as fault:
         if "at most length" in str(fault):
             raise TooLargeError(f"requests: a batch holds at most {MAX_REQUESTS:,}") from None
         raise MalformedError("requests: is required, as a list of bid requests") from None
     except JSON_FAULTS as fault:
         raise not_json(fault) from None
-    if len(body) - len(requests) > 2 * NESTING:  # what surrounds the requests is long enough to be too deep
+    if len(body) - len(requests) > 2 * MAX_NESTING:  # what surrounds the requests is long enough to be too deep
         yield
         check_document(body.replace(bytes(requests), b"[]", 1))
-    return [item for item in msgspec.structs.astuple(places) if len(item)]
+    return [item for item in msgspec.structs.astuple(slots) if len(item)]
 
 
 def _parse_item(item: Raw) -> BidRequest:

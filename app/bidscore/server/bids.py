@@ -1,4 +1,4 @@
-"""The one handler of single bids, for the fast path and the ASGI route alike."""
+"""Answers one bid request. The connection's fast path and the FastAPI route both call this."""
 
 import re
 from collections.abc import Callable
@@ -23,7 +23,10 @@ def answer_bid(
     read_at: float,
     arrival: Callable[[], float] | None = None,
 ) -> bytes:
-    """The JSON answer to one bid request. `read_at` and `arrival` are as for `Service.score`."""
+    """Decode a body, score it, and return the answer as JSON.
+
+    `header` looks up one of the request's headers. `read_at` and `arrival` are as for `Service.score`.
+    """
     if body[:2] == GZIP:
         body = finish(inflate(body, REQUEST_BYTES))
     may_be_protobuf = body[:1] != b"{" and header(b"Content-Type").lower().startswith(PROTOBUF_TYPES)
@@ -32,7 +35,10 @@ def answer_bid(
 
 
 def _parse_either(body: bytes) -> BidRequest:
-    """JSON works under any Content-Type. Protobuf with an id of 123 bytes also starts with a newline and a brace."""
+    """Parse a body that is labelled as protobuf, and may be JSON, since JSON is accepted under any label.
+
+    The first bytes do not settle it: protobuf with an id of 123 bytes also starts with a newline and a brace.
+    """
     if not _LIKE_JSON.match(body):
         return parse_protobuf(body)
     try:

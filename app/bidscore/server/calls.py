@@ -1,4 +1,4 @@
-"""The ASGI side of a `/v1` request: its key, its body within limits, and its answer or refusal."""
+"""Answers a `/v1` request inside the FastAPI app: checks its key, reads its body within limits, and responds."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,6 +20,8 @@ from bidscore.slicing import Sliced
 
 
 class HttpCall:
+    """One request to a `/v1` route. A failure becomes an error response, and is counted under `route`."""
+
     def __init__(self, service: Service, request: Request, route: Route) -> None:
         self._service = service
         self._request = request
@@ -27,6 +29,8 @@ class HttpCall:
         self._arrived = monotonic()
 
     async def bid(self) -> Response:
+        """Answer with the scores of the bid request in the body."""
+
         async def answer() -> bytes:
             body = await self._read(REQUEST_BYTES)
             return answer_bid(self._service, self._request.scope["query_string"], body, self._header, self._arrived)
@@ -43,6 +47,8 @@ class HttpCall:
         return await self._respond(answer)
 
     async def listing(self, describe: Callable[[], bytes]) -> Response:
+        """Answer a request that has no body with the JSON that `describe` gives."""
+
         async def answer() -> bytes:
             return self._count(describe())
 

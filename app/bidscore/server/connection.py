@@ -1,7 +1,7 @@
-"""One HTTP/1.1 connection. It answers bids itself, at once, and queues sessions. The application gets the rest.
+"""Serves one HTTP/1.1 connection. It scores bids at once, queues sessions, and passes the rest to the FastAPI app.
 
-Requests are answered one at a time, in order. While one waits for the application, or the client is not taking its
-answers, nothing more is parsed and at most one more read is kept, so a connection's memory is bounded.
+Requests are answered one at a time, in order. While one is waiting, or the client is not taking its answers, nothing
+more is parsed and at most one more read is kept, so a connection's memory is bounded.
 """
 
 import asyncio
@@ -25,9 +25,9 @@ from bidscore.server.sessions import SESSION_PATH, respond_to_session
 from bidscore.server.uploads import Uploads, check_upload, route_of, too_slow
 from bidscore.serving.service import Service
 
-_MAX_BYTES_PER_TURN = 16 * 1024  # so that one long pipeline does not hold up the other connections
-_LINGER_SECONDS = 1.0
-_AGE_JITTER = 0.2  # so that connections that were opened together are not closed together
+_MAX_BYTES_PER_TURN = 16 * 1024  # One long pipeline must not hold up the other connections.
+_LINGER_SECONDS = 1.0  # After we close our side, the client has this long to close its own.
+_AGE_JITTER = 0.2  # Connections that were opened together should not all be closed together.
 
 
 @dataclass
@@ -40,41 +40,49 @@ class ServerState:
     outbox: Outbox = field(default_factory=Outbox)
     uploads: Uploads = field(default_factory=Uploads)
     connections: set["Connection"] = field(default_factory=set)
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)  # the loop itself keeps only weak references
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)  # The loop itself keeps only weak references.
 
 
 class Connection(asyncio.Protocol):
+    """The asyncio protocol of one accepted socket. The event loop calls its methods as things happen."""
+
     def __init__(self, state: ServerState, accepted: socket.socket) -> None:
         self._state = state
         self._service = state.service
         self._parser = RequestParser()
         self._arrival = partial(last_arrival, accepted)
         self._transport: asyncio.Transport
-        self.active_at = monotonic()
+        self.active_at = monotonic()  # The idle and linger timeouts run from here.
         max_age = state.service.settings.max_connection_age_seconds or inf
         self._retire_at = self.active_at + max_age * random.uniform(1 - _AGE_JITTER, 1)
-        self._read_at = self.active_at
-        self._unparsed = b""
-        self._bad_http: MalformedError | None = None  # to be answered after the requests before it
-        self._unwatched = True  # the socket has not been watched, so its next bytes may be older than any turn
-        self._waiting = False  # for the application, or for the next turn of the loop
-        self._writing_paused = False
-        self._uploading = False
-        self._client_finished = False
-        self._closing = False
+        self._read_at = self.active_at  # The budgets of the latest requests run from here.
+        self._unparsed = b""  # These bytes have been read, and not yet given to the parser.
+        self._bad_http: MalformedError | None = None  # This is answered after the requests before it.
+        # The loop has not been watching the socket, so only the kernel knows how long its next bytes have waited.
+        self._unwatched = True
+        self._waiting = False  # An answer is being worked out elsewhere, or parsing has yielded to other connections.
+        self._writing_paused = False  # The client is not taking its answers.
+        self._uploading = False  # An unfinished body counts against the worker's memory.
+        self._client_finished = False  # The client has closed its sending side.
+        self._closing = False  # We have closed ours, and ignore any further input.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keep the transport, and join the worker's set of connections."""
         self._transport = cast(asyncio.Transport, transport)
         self._state.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Leave the worker's set of connections, and free the buffers."""
         self._state.connections.discard(self)
         self._drop_input()
 
     def data_received(self, data: bytes) -> None:
+        """Take the bytes of one read, and answer the requests that they complete."""
         if self._closing:
             return
-        self.active_at = self._read_at = now = monotonic()
+        now = monotonic()
+        self.active_at = now
+        self._read_at = now
         turns = self._service.turns
         if not turns.reading:
             turns.begin(now)
@@ -82,12 +90,12 @@ class Connection(asyncio.Protocol):
             self._unwatched = False
             self._read_at = self._arrival()
         parser = self._parser
-        is_ready = not (self._unparsed or self._waiting or self._writing_paused or parser.requests or parser.partial)
-        if not is_ready or len(data) > _MAX_BYTES_PER_TURN:
+        has_backlog = self._unparsed or self._waiting or self._writing_paused or parser.requests or parser.partial
+        if has_backlog or len(data) > _MAX_BYTES_PER_TURN:
             self._unparsed += data
             self._advance()
             return
-        # The usual read is one whole bid, which needs none of the care that `_advance` takes.
+        # The usual read is one whole bid with nothing before it, so it skips the general path in `_advance`.
         try:
             parser.feed(data, now)
         except MalformedError as fault:
@@ -98,7 +106,7 @@ class Connection(asyncio.Protocol):
             self._advance()
 
     def eof_received(self) -> bool:
-        """The client has sent all that it will, and may still be waiting for its answers."""
+        """Answer what is left, since a client that has finished sending may still be waiting for answers."""
         self._client_finished = True
         self._advance()
         if self._closing:
@@ -106,9 +114,11 @@ class Connection(asyncio.Protocol):
         return True
 
     def pause_writing(self) -> None:
+        """Stop answering, because the client's unsent answers have filled the buffer."""
         self._writing_paused = True
 
     def resume_writing(self) -> None:
+        """Carry on answering, now that the client has taken some answers."""
         self._writing_paused = False
         asyncio.get_running_loop().call_soon(self._resume)
 
@@ -123,11 +133,12 @@ class Connection(asyncio.Protocol):
         return not (self._waiting or self._closing or self._has_input() or self._transport.get_write_buffer_size())
 
     def abort(self) -> None:
+        """Close at once, without waiting for the client."""
         self._state.outbox.flush()
         self._transport.abort()
 
     def check_timeouts(self, now: float) -> None:
-        """Called now and then, in place of a timer for every request."""
+        """End the connection if it has been idle or slow for too long. One sweep is cheaper than a timer a request."""
         settings = self._service.settings
         upload = self._parser.partial
         if self._waiting:
@@ -184,6 +195,7 @@ class Connection(asyncio.Protocol):
         self._resume()
 
     def _resume(self) -> None:
+        """Work through the backlog, and read from the socket again once there is none."""
         self.active_at = monotonic()
         self._advance()
         if not (self._unparsed or self._closing or self._client_finished or self._transport.is_reading()):
@@ -191,11 +203,13 @@ class Connection(asyncio.Protocol):
             self._transport.resume_reading()
 
     def _answer(self, request: HttpRequest) -> None:
+        """Score a bid here and now, or hand any other request to the background scheduler."""
         service = self._service
         path, _, query_string = request.target.partition(b"?")
         if path != b"/v1/score" or request.method != b"POST":
             self._waiting = True
-            service.scheduler.add_admission(partial(self._start_app, request, min(self._read_at, self._arrival())))
+            arrived = min(self._read_at, self._arrival())
+            service.scheduler.add_admission(partial(self._start_app, request, arrived))
             return
         try:
             if service.keys:
@@ -210,6 +224,8 @@ class Connection(asyncio.Protocol):
             self._respond(request, json_response(200, body))
 
     def _start_app(self, request: HttpRequest, arrived: float) -> None:
+        """Start the task that answers a request that is not a bid."""
+
         async def run() -> None:
             if request.method == b"POST" and (session := SESSION_PATH.fullmatch(request.target)):
                 response = await respond_to_session(self._service, session[1].decode(), request, arrived)
@@ -224,18 +240,18 @@ class Connection(asyncio.Protocol):
             task.add_done_callback(self._state.tasks.discard)
 
     def _check_upload(self, upload: PartialRequest) -> None:
-        """Refuse or invite the body that follows a complete head, and count it against the worker's memory."""
+        """Check the headers of a request whose body is still to come, and count the body against the memory limit."""
         if upload.head is None:
             return
-        expects_invitation = not upload.invited and upload.head.header(b"Expect").lower() == b"100-continue"
+        expects_continue = not upload.sent_continue and upload.head.header(b"Expect").lower() == b"100-continue"
         try:
             check_upload(self._service, upload.head, upload)
         except BidscoreError as fault:
-            # A client that was not invited may never send its body, and then the next request could not be found.
-            self._refuse_upload(fault, close=expects_invitation or not upload.head.keep_alive)
+            # A client that got no 100 Continue may never send its body, and then the next request could not be found.
+            self._refuse_upload(fault, close=expects_continue or not upload.head.keep_alive)
             return
-        if expects_invitation:
-            upload.invited = True
+        if expects_continue:
+            upload.sent_continue = True
             self._state.outbox.add(self._transport, CONTINUE)
         self._uploading = True
         self._state.uploads.update(self, max(upload.received_bytes, upload.body_bytes), self._refuse_upload)
@@ -245,6 +261,7 @@ class Connection(asyncio.Protocol):
         self._state.uploads.remove(self)
 
     def _refuse_upload(self, fault: BidscoreError, *, close: bool = False) -> None:
+        """Answer a request that is still arriving with an error, and throw away the rest of it."""
         upload = self._parser.partial
         if upload and not upload.refused:
             self._parser.discard_partial()
@@ -255,6 +272,7 @@ class Connection(asyncio.Protocol):
             self._close()
 
     def _respond(self, request: HttpRequest, response: HttpResponse) -> None:
+        """Send a response, and close afterwards if the client asked to or the connection is too old."""
         if request.method == b"HEAD":
             response = response._replace(body=b"")
         retiring = self._service.draining or self.active_at >= self._retire_at

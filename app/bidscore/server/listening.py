@@ -24,7 +24,7 @@ _LOG_EVERY_SECONDS = 10
 
 
 def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
-    """A listening socket that shares its port with no other. A port that is in use is refused, naming `flag`."""
+    """Open a listening socket that shares its port with no other. A port in use is refused, naming `flag`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=BACKLOG)
@@ -34,6 +34,7 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
 
 
 def host_and_port(host: str, port: int) -> str:
+    """Write an address as it stands in a URL, with brackets around an IPv6 host."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
@@ -45,7 +46,7 @@ def reserve(listener: socket.socket) -> socket.socket:
 
 
 def bind_shared(family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:
-    """A socket that is not yet listening. Linux spreads a port's new connections over those of these that listen."""
+    """Bind a socket to a port that workers share. Once it listens, Linux gives it a share of new connections."""
     shared = socket.socket(family)
     shared.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     shared.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)

@@ -13,7 +13,7 @@ from bidscore.features.fields import SESSION_FIELDS
 from bidscore.features.protobuf import PACKAGE
 from bidscore.features.request import BidRequest
 from bidscore.features.session import SessionRequest
-from bidscore.scoring.query import MAX_IMPRESSIONS, MOST_SCORES
+from bidscore.scoring.query import MAX_IMPRESSIONS, MAX_SCORES
 from bidscore.server.bids import PROTOBUF_TYPES
 
 JsonObject = dict[str, Any]
@@ -101,7 +101,7 @@ def _operation(
 
 
 _SCORE_PARAMETERS = [
-    _query_parameter("top", "Default: 10, or all that are named.", type="integer", minimum=1, maximum=MOST_SCORES),
+    _query_parameter("top", "Default: 10, or all that are named.", type="integer", minimum=1, maximum=MAX_SCORES),
     _query_parameter("campaigns", "Only these, separated by commas.", type="string"),
     _query_parameter("min_percentile", "Leave out lower scores.", type="number", minimum=0, maximum=100),
     _query_parameter("at", "The request's time, for replay: ISO 8601 or seconds since 1970.", type="string"),

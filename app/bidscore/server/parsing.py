@@ -12,7 +12,7 @@ MAX_HEAD_BYTES = 64 * 1024
 
 
 class HttpRequest(Struct, gc=False):
-    """`headers` have their names as they were sent. Of a header that is repeated, the last counts."""
+    """A whole request. `headers` have their names as they were sent, and the last value of any that repeats."""
 
     method: bytes
     target: bytes
@@ -21,7 +21,7 @@ class HttpRequest(Struct, gc=False):
     keep_alive: bool
 
     def header(self, name: bytes) -> bytes:
-        """The value of a header, or nothing. `name` is in its usual spelling, such as `Content-Length`."""
+        """Return a header's value, or empty bytes. Give `name` in its usual spelling, such as `Content-Length`."""
         value = self.headers.get(name) or self.headers.get(name.lower())
         if value is None:
             value = {sent.lower(): value for sent, value in self.headers.items()}.get(name.lower(), b"")
@@ -30,19 +30,29 @@ class HttpRequest(Struct, gc=False):
 
 @dataclass
 class PartialRequest:
-    """A request of which only the start has arrived."""
+    """A request of which only the start has arrived.
+
+    Attributes:
+        started_at: When its first bytes were read.
+        head: The request without its body, once the headers are complete.
+        received_bytes: How much of it has come, not counting the read in which it began.
+        declared_bytes: Its Content-Length, if it has one.
+        body_bytes: How much of its body has come.
+        sent_continue: Whether the client has been sent 100 Continue.
+        refused: Whether it has been answered already, so that the rest of it is thrown away.
+    """
 
     started_at: float
-    head: HttpRequest | None = None  # the request without its body, once the headers are complete
-    received_bytes: int = 0  # short of the truth by at most the piece in which the request began
-    declared_bytes: int = 0  # its Content-Length, if it has one
+    head: HttpRequest | None = None
+    received_bytes: int = 0
+    declared_bytes: int = 0
     body_bytes: int = 0
-    invited: bool = False  # whether it has been sent 100 Continue
-    refused: bool = False  # whether it has been answered already, so that the rest of it is thrown away
+    sent_continue: bool = False
+    refused: bool = False
 
 
 class RequestParser:
-    """`feed` adds each whole request to `requests`, and describes what is left over in `partial`."""
+    """Parses one connection. `feed` adds each whole request to `requests`, and describes the rest in `partial`."""
 
     def __init__(self) -> None:
         self.requests: deque[HttpRequest] = deque()
@@ -88,12 +98,15 @@ class RequestParser:
         self._clear_request()
 
     def on_message_begin(self) -> None:
+        """Note that a request has begun. httptools calls this, and the two methods below."""
         self._in_request = True
 
     def on_headers_complete(self) -> None:
+        """Note that the body comes next."""
         self._in_body = True
 
     def on_message_complete(self) -> None:
+        """Put the request together, and add it to `requests` unless it was refused."""
         parser = self._parser
         if parser.should_upgrade():
             return  # the parser has skipped the body, and is about to raise HttpParserUpgrade
@@ -134,6 +147,7 @@ class RequestParser:
         return b"\r\n".join(lines) + b"\r\n\r\n"
 
     def _update_partial(self, new_bytes: int, now: float) -> None:
+        """Describe the request that is still arriving, and refuse headers that are too long."""
         if self.partial is None:
             self.partial = PartialRequest(now)
         else:

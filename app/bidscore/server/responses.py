@@ -1,4 +1,4 @@
-"""Answers as HTTP: their bodies, and the bytes that go on the wire."""
+"""Builds HTTP responses, and writes them to connections."""
 
 import asyncio
 from email.utils import formatdate
@@ -18,7 +18,7 @@ encode_json = msgspec.json.Encoder().encode
 
 
 class HttpResponse(NamedTuple):
-    """`headers` have lower-case names, and include the length of the body."""
+    """A whole response. `headers` have lower-case names, and include the length of the body."""
 
     status: int
     headers: list[tuple[bytes, bytes]]
@@ -26,15 +26,18 @@ class HttpResponse(NamedTuple):
 
 
 def error_body(code: str, message: str) -> bytes:
+    """Encode an error as the API's JSON."""
     return encode_json(ErrorAnswer(Fault(code, message)))
 
 
 def json_response(status: int, body: bytes) -> HttpResponse:
+    """Wrap a JSON body in a response."""
     headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
     return HttpResponse(status, headers, body)
 
 
 def error_response(fault: BidscoreError) -> HttpResponse:
+    """Build the response that reports an error, with the error's own status."""
     response = json_response(fault.status, error_body(fault.code, str(fault)))
     if isinstance(fault, UnauthorizedError):
         response.headers.append((b"www-authenticate", b"Bearer"))
@@ -48,6 +51,7 @@ class ResponseHeads:
         self.refresh_date()
 
     def refresh_date(self) -> None:
+        """Set the Date header to now."""
         self._date = b"date: %b\r\n" % formatdate(usegmt=True).encode()
         # A whole 200 answer on a connection that stays open, to be filled with a JSON body's length and the body.
         self.json_template = (
@@ -55,6 +59,7 @@ class ResponseHeads:
         )
 
     def head(self, response: HttpResponse, *, close: bool) -> bytes:
+        """Encode a response's status line and headers. With `close`, they tell the client that the connection ends."""
         lines = [_STATUS_LINES[response.status], self._date]
         lines += [b"%b: %b\r\n" % header for header in response.headers]
         if close:
@@ -74,6 +79,7 @@ class Outbox:
         self._scheduled = False
 
     def add(self, transport: asyncio.Transport, answer: bytes) -> None:
+        """Hold a whole encoded response, to be written later in this turn of the loop."""
         self._answers.append((transport, answer))
         if len(self._answers) >= _MAX_HELD_ANSWERS:
             self.flush()
@@ -82,6 +88,7 @@ class Outbox:
             asyncio.get_running_loop().call_soon(self._end_turn)
 
     def flush(self) -> None:
+        """Write every response that is held."""
         answers = self._answers
         self._answers = []
         for transport, answer in answers:

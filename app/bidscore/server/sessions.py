@@ -1,4 +1,4 @@
-"""The one handler of sessions, for the fast path and the ASGI route alike."""
+"""Answers one session. The connection's fast path and the FastAPI route both call this."""
 
 import re
 from time import monotonic
@@ -16,14 +16,14 @@ SESSION_PATH = re.compile(rb"/v1/sites/([\w.-]+)/predict")
 
 
 def answer_session(service: Service, site: str, body: bytes) -> Sliced[bytes]:
-    """The work that gives the JSON answer to one session."""
+    """Decode a body, predict, and return the answer as JSON. It runs in slices."""
     service.current_model().site(site)  # an unknown site is reported before a bad body
     request = parse_session((yield from inflate(body, REQUEST_BYTES)))
     return encode_json((yield from service.predict(site, request)))
 
 
 async def respond_to_session(service: Service, site: str, request: HttpRequest, arrived: float) -> HttpResponse:
-    """Answer a request that is whole, without the application."""
+    """Check the key and the size of a whole request, queue its work, and build the response."""
     try:
         service.authorize(request.header(b"Authorization"))
         if len(request.body) > REQUEST_BYTES:

@@ -23,8 +23,8 @@ from bidscore.server.worker import MAX_FINISH_SECONDS, Supervision, run_worker
 from bidscore.serving.keys import KeyFile
 from bidscore.serving.logs import configure_logs, event
 from bidscore.serving.series import shared_memory
-from bidscore.serving.settings import Settings
 from bidscore.serving.shared_keys import SharedKeys
+from bidscore.settings import Settings
 
 _EXIT_CANNOT_START = 2
 _CHECK_SECONDS = 0.1

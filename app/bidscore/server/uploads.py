@@ -1,4 +1,4 @@
-"""Limits on bodies that are still arriving. A request takes no place in a queue until all of it is here."""
+"""Limits the bodies that are still arriving. A request takes no place in a queue until all of it is here."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Uploads:
             stalest.refuse(QueueFullError("too many uploads are in progress"))
 
     def remove(self, owner: object) -> None:
+        """Stop counting an upload that has finished or been dropped."""
         if upload := self._uploads.pop(owner, None):
             self._total_bytes -= upload.size
 
@@ -52,7 +53,7 @@ def check_upload(service: Service, head: HttpRequest, partial: PartialRequest) -
 
 
 def route_of(head: HttpRequest | None) -> Route:
-    """The route under which a request is counted when it is refused before it is whole."""
+    """Name the route under which a request is counted when it is refused before it is whole."""
     path = head.target.partition(b"?")[0] if head else b""
     if path.endswith(b"/v1/score/batch"):
         return "batch"
@@ -60,4 +61,5 @@ def route_of(head: HttpRequest | None) -> Route:
 
 
 def too_slow() -> SlowSenderError:
+    """Build the error for a request that took too long to arrive."""
     return SlowSenderError("the request did not arrive within the read timeout")

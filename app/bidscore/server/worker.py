@@ -21,8 +21,8 @@ from bidscore.serving.logs import event
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.reloading import Reloader
 from bidscore.serving.service import Service
-from bidscore.serving.settings import Settings
 from bidscore.serving.shared_keys import SharedKeys
+from bidscore.settings import Settings
 
 if TYPE_CHECKING:
     from bidscore.artf.server import ArtfServer

@@ -6,7 +6,7 @@ from typing import TypeVar
 from bidscore.errors import BidscoreError, TooLargeError
 from bidscore.features.request import BidRequest
 from bidscore.scoring.engines import Answer
-from bidscore.scoring.query import MOST_SCORES, Query
+from bidscore.scoring.query import MAX_SCORES, Query
 from bidscore.serving.service import Service
 
 Item = TypeVar("Item")
@@ -21,11 +21,11 @@ def score_batch(
     """Give each item's answer in order, or its error in its place. All the answers come from one version."""
     with service.using_model() as model:
         scorer = model.scorer
-        width = model.width(query)
+        scores_per_bid = model.max_scores(query)
         # Every answer repeats the names that the model lacks.
         unknown_names = [name for name in query.campaigns or () if name not in model.columns]
         unknown_cost = sum(1 + len(name) // _CHARACTERS_PER_SCORE for name in unknown_names)
-        scores = len(items) * (width + unknown_cost)
+        scores = len(items) * (scores_per_bid + unknown_cost)
         _require_few_scores(scores)
         for item in items:
             try:
@@ -33,15 +33,15 @@ def score_batch(
             except BidscoreError as fault:
                 yield fault
                 continue
-            scores += (answer.impressions - 1) * width
+            scores += (answer.impressions - 1) * scores_per_bid
             _require_few_scores(scores)
             service.metrics.count_inventory(answer.basis)
             yield answer
 
 
 def _require_few_scores(scores: int) -> None:
-    if scores > MOST_SCORES:
+    if scores > MAX_SCORES:
         raise TooLargeError(
-            f"requests: a batch gives at most {MOST_SCORES:,} scores and unknown campaigns; "
+            f"requests: a batch gives at most {MAX_SCORES:,} scores and unknown campaigns; "
             "send fewer, name fewer campaigns, or lower top"
         )

@@ -1,4 +1,4 @@
-"""What decides whether work has waited too long: the turns of the event loop, and the pauses that swaps cause."""
+"""Tracks what decides whether work has waited too long: the event loop's turns, and pauses for model swaps."""
 
 import asyncio
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ class LoopTurns:
         self._current_at = -inf
 
     def begin(self, now: float) -> None:
+        """Note the first read of this turn of the loop."""
         self.reading = True
         self.previous_at = self._current_at
         self._current_at = now
@@ -32,13 +33,14 @@ class LoopTurns:
 
 
 class SwapPauses:
-    """Loading or freeing a version can hold the interpreter lock. That is not overload, so it refuses no work."""
+    """Excuses waits during a model swap. Loading or freeing a version can pause a worker, and that is no overload."""
 
     def __init__(self) -> None:
         self._excused_until = -inf
 
     @contextmanager
     def swapping(self) -> Iterator[None]:
+        """Excuse the work that arrives while the block runs, and shortly after it."""
         self._excused_until = inf
         try:
             yield
@@ -46,5 +48,5 @@ class SwapPauses:
             self._excused_until = monotonic() + _CATCH_UP_SECONDS
 
     def allowance(self, arrived: float) -> float:
-        """The seconds to add to the budget of work that has been waiting since `arrived`."""
+        """Return the seconds to add to the budget of work that has been waiting since `arrived`."""
         return MAX_SWAP_PAUSE_SECONDS if arrived < self._excused_until else 0.0

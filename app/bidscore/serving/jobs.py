@@ -58,7 +58,7 @@ class JobQueue:
             raise self._over_budget() from None
 
     def _start(self, work: Sliced[T], *, at_once: bool) -> asyncio.Future[T]:
-        """A job that found the queue empty has just been given its turn, and most need only one slice."""
+        """Start a job's slices. With `at_once` the first runs now, since most jobs need only one."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if at_once:
             self._run_slice(work, result)
@@ -67,6 +67,7 @@ class JobQueue:
         return result
 
     def _run_slice(self, work: Sliced[T], result: asyncio.Future[T]) -> None:
+        """Run a job's steps for one slice of time, and then finish it or queue its next slice."""
         if result.cancelled():
             work.close()
             return

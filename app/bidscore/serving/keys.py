@@ -32,8 +32,10 @@ class Keys:
 
 
 class KeySource(Protocol):
+    """Where a worker gets its keys: a file, or the memory that its supervisor writes."""
+
     def latest(self) -> Keys:
-        """The last good set of keys. It is the same object for as long as the keys are the same."""
+        """Return the last good set of keys. It is the same object for as long as the keys are the same."""
 
 
 class KeyFile:
@@ -45,6 +47,7 @@ class KeyFile:
         self._logged_cause: str | None = None
 
     def latest(self) -> Keys:
+        """Read the file again, and return its keys, or the last good set if it is bad."""
         try:
             digests = self._read()
         except BidscoreError as fault:

@@ -1,4 +1,4 @@
-"""One JSON object per line on standard error. Nothing from a request is ever logged."""
+"""Writes the server's log, as one JSON object a line on standard error. Nothing from a request is ever logged."""
 
 import json
 import logging
@@ -10,7 +10,10 @@ log = logging.getLogger("bidscore")
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats log records as JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Return a record as one line."""
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname.lower(), "pid": record.process, "event": record.getMessage()}
         line |= getattr(record, "fields", {})
@@ -23,10 +26,12 @@ class JsonFormatter(logging.Formatter):
 
 
 def event(name: str, level: int = logging.INFO, **fields: object) -> None:
+    """Log an event by its fixed name, with fields that describe it."""
     log.log(level, name, extra={"fields": fields})
 
 
 def configure_logs() -> None:
+    """Send every library's warnings, and our own events, to standard error as JSON."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

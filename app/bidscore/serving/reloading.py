@@ -23,6 +23,8 @@ _POINTER = "pointer"  # logged in place of a version when the pointer itself can
 
 
 class Reloader:
+    """Keeps one worker's model and keys up to date."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._settings = service.settings

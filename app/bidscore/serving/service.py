@@ -17,7 +17,7 @@ from bidscore.serving.keys import KeyFile, KeySource
 from bidscore.serving.logs import log
 from bidscore.serving.metrics import Metrics, Route
 from bidscore.serving.scheduler import BackgroundScheduler
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 from bidscore.slicing import Sliced
 
 MAX_BATCHES = 8

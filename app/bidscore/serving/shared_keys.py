@@ -12,7 +12,11 @@ _MIN_CAPACITY = 16_384  # keys
 
 
 class SharedKeys:
-    """There is no lock, because a worker that died while holding one would stop the others."""
+    """One set of keys in shared memory.
+
+    There is no lock, because a worker that died while holding one would stop the others. A reader checks instead
+    that the edition number did not change while it read.
+    """
 
     def __init__(self, keys: Keys) -> None:
         self._capacity = max(2 * len(keys.digests), _MIN_CAPACITY)
@@ -40,6 +44,7 @@ class SharedKeys:
         self._edition_read = self._edition.value
 
     def latest(self) -> Keys:
+        """Return the newest keys that have been written whole."""
         edition = self._edition.value
         if edition == self._edition_read or edition % 2:
             return self._keys

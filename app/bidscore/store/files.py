@@ -1,4 +1,4 @@
-"""Writes that survive a kill or a full disk: build aside, flush, then rename into place."""
+"""Writes files so that a kill or a full disk leaves the old state whole: build aside, flush, then rename."""
 
 import fcntl
 import hashlib
@@ -21,7 +21,9 @@ _BYTES_AT_ONCE = 512 * 1024
 
 
 def checksum(path: Path) -> str:
-    digest, buffer = hashlib.sha256(), memoryview(bytearray(_BYTES_AT_ONCE))
+    """Return a file's SHA-256, in hexadecimal."""
+    digest = hashlib.sha256()
+    buffer = memoryview(bytearray(_BYTES_AT_ONCE))
     with path.open("rb", buffering=0) as file:
         while size := file.readinto(buffer):
             digest.update(buffer[:size])
@@ -30,20 +32,23 @@ def checksum(path: Path) -> str:
 
 
 def checksums(folder: Path) -> dict[str, str]:
+    """Return the checksum of each file in a folder, by its name."""
     return {path.name: checksum(path) for path in sorted(folder.iterdir())}
 
 
 def verify(folder: Path, expected: dict[str, str]) -> None:
+    """Raise unless each file in `expected` is in the folder with that checksum."""
     for name, digest in expected.items():
         try:
-            found = checksum(folder / name)
+            actual = checksum(folder / name)
         except OSError as fault:
             raise StoreError(f"{folder / name} cannot be read: {fault.strerror}") from None
-        if found != digest:
+        if actual != digest:
             raise StoreError(f"{folder / name} is damaged: its checksum does not match")
 
 
 def flush(path: Path) -> None:
+    """Make a file's content, or a folder's list of files, durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         with writing_to(path):
@@ -64,7 +69,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
-    """A new folder in `parent`, removed afterwards unless it was sealed. Running out of room names `parent`."""
+    """Give a new folder in `parent`, and remove it afterwards unless it was sealed. A full disk names `parent`."""
     with needing_room_in(parent), _draft_folder(parent) as folder:
         yield folder
 
@@ -96,7 +101,7 @@ def seal(folder: Path, destination: Path) -> None:
 
 
 def _require_whole_array(file: Path, destination: Path) -> None:
-    """`np.save` reports nothing when the last few kilobytes of an array cannot be written."""
+    """Raise if an array was cut short. `np.save` reports nothing when its last few kilobytes cannot be written."""
     try:
         np.load(file, mmap_mode="r")
     except (ValueError, EOFError):

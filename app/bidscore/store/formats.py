@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class Format(Enum):
+    """A kind of stored file: its name in messages, and its current format number."""
+
     POINTER = "pointer", 1
     MANIFEST = "manifest", 2
     EMBEDDING = "embedding", 1
@@ -26,9 +28,11 @@ class Format(Enum):
 
     @property
     def number(self) -> int:
+        """The format that this release writes."""
         return self.value[1]
 
     def require_readable(self, number: int, what: str) -> None:
+        """Raise if the file that `what` names was written in a format newer than this release knows."""
         if number > self.number:
             raise NewerFormatError(
                 f"{what} has {self.value[0]} format {number}, and this release reads up to {self.number}: "

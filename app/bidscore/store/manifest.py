@@ -1,4 +1,4 @@
-"""What a version's manifest holds."""
+"""Declares what a version's manifest holds. These field names are stored, so they cannot change."""
 
 from typing import Annotated, Any
 
@@ -44,6 +44,8 @@ class Seeding(Struct, frozen=True):
 
 
 class Campaign(Struct, frozen=True):
+    """One campaign: what `/v1/campaigns` shows of it, and the training files that it came from."""
+
     summary: CampaignSummary
     head: str
     examples: FileName  # the file of counts that it was fitted on, kept beside the checkpoint
@@ -55,7 +57,7 @@ class Campaign(Struct, frozen=True):
     seeding: Seeding | None = None
 
     def outcomes(self) -> str | None:
-        """The file of its counts as they were read. A seeded campaign may have none."""
+        """Name the file of its counts as they were read. A seeded campaign may have none."""
         return self.seeding.outcomes if self.seeding else self.examples
 
 
@@ -80,7 +82,7 @@ class Lead(Struct, frozen=True):
 
 
 class Evidence(Struct, frozen=True):
-    """For the report. `thresholds` has rows of threshold, precision and recall, on validation sessions."""
+    """What the report shows of a site. `thresholds` has rows of threshold, precision and recall."""
 
     thresholds: list[tuple[float, float, float]] = []
     converting_share: float = 0.0
@@ -89,6 +91,8 @@ class Evidence(Struct, frozen=True):
 
 
 class Site(Struct, frozen=True):
+    """One site's session model. `hidden` is the size of its LSTM, and `threshold` decides `likely`."""
+
     summary: Summary
     part: Part
     variant: str
@@ -123,6 +127,8 @@ class Rule(Struct, frozen=True, omit_defaults=True):
 
 
 class Manifest(Struct, frozen=True):
+    """One version: its campaigns, its sites and its rules."""
+
     format_version: int = Format.MANIFEST.number
     version: str = ""
     created_at: float = 0.0
@@ -132,22 +138,26 @@ class Manifest(Struct, frozen=True):
     removed: list[str] = []  # campaigns that `models remove` took out, and that have not been trained since
 
     def campaigns(self) -> list[Campaign]:
+        """List the campaigns, in name order."""
         return self.bids.campaigns if self.bids else []
 
     def parts(self) -> list[Part]:
+        """List the parts that a server needs."""
         return [part for part, _ in self._parts_with_formats()]
 
     def require_readable_parts(self) -> None:
+        """Raise if any part is in a format newer than this release knows."""
         for part, kind in self._parts_with_formats():
             kind.require_readable(part.format_version, f"version {self.version}")
 
     def training_files(self) -> set[str]:
-        """The names of the counts and the fitted weights that this version's campaigns came from."""
+        """Name the files of counts, seeds and fitted weights that this version's campaigns came from."""
         names = {name for each in self.campaigns() for name in (each.examples, self.fit_file(each), each.shared)}
         names |= {name for each in self.campaigns() if each.seeding for name in astuple(each.seeding)}
         return {name for name in names if name}
 
     def fit_file(self, campaign: Campaign) -> str:
+        """Name the file of a campaign's fitted weights. Format 1 did not store the name, so it is derived."""
         if campaign.fit:
             return campaign.fit
         assert self.bids and self.bids.embedding

@@ -17,9 +17,11 @@ from bidscore.store.versions import Store
 class Origin(Protocol):
     """What a version is copied from: a Store or a RemoteReplica."""
 
-    def manifest(self, version: str | None = None) -> Manifest: ...
+    def manifest(self, version: str | None = None) -> Manifest:
+        """Return a version's manifest, or the current version's."""
 
-    def copy_part(self, part: Part, folder: Path) -> None: ...
+    def copy_part(self, part: Part, folder: Path) -> None:
+        """Copy a part's files into a folder."""
 
 
 def open_origin(path: Path) -> Origin:

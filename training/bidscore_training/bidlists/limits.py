@@ -8,7 +8,7 @@ from bidscore_training.bidlists.platforms import Line, Platform
 
 _MIN_FACTOR = 0.01  # a factor of 0 has no logarithm
 _SIZE_MARGIN = 0.99  # lines differ in length, so aim just under the limit
-_LEAST_SPEND = "domains that move the least spend, to stay within"
+_CUT_REASON = "domains that move the least spend, to stay within"
 
 
 def within_limits(
@@ -39,13 +39,13 @@ def within_limits(
     line_limits = [limit for limit in (platform.max_lines, max_lines) if limit]
     if line_limits:
         line_limit = min(line_limits)
-        lines = cut(lines, lines[:line_limit], f"{_LEAST_SPEND} {line_limit:,} lines")
+        lines = cut(lines, lines[:line_limit], f"{_CUT_REASON} {line_limit:,} lines")
     while platform.max_bytes:
         size = len(platform.write(campaign, _by_lift(lines), None))
         if size <= platform.max_bytes:
             break
         fitting_count = int(len(lines) * platform.max_bytes / size * _SIZE_MARGIN)
-        lines = cut(lines, lines[:fitting_count], f"{_LEAST_SPEND} {platform.max_bytes:,} bytes")
+        lines = cut(lines, lines[:fitting_count], f"{_CUT_REASON} {platform.max_bytes:,} bytes")
     return _by_lift(lines)
 
 

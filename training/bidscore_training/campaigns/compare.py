@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from bidscore.arrays import Float64s, Floats
+from bidscore.arrays import Float64s, Floats, sum_by
 from bidscore.errors import BidscoreError
 from bidscore.scoring.model import Model
 from bidscore.store.versions import Store
@@ -183,7 +183,7 @@ def _moved_most(counts: Counts, before: Floats, after: Floats) -> list[Move]:
     traffic = positive + negative
 
     def key_shares(amounts: Float64s) -> Float64s:
-        return np.bincount(counts.tallies["key"], amounts, len(counts.keys)) / amounts.sum()
+        return sum_by(counts.tallies["key"], amounts, len(counts.keys)) / amounts.sum()
 
     traffic_share = key_shares(traffic)
     share_before = key_shares(before * traffic)

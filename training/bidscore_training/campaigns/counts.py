@@ -1,27 +1,25 @@
-"""A campaign's examples as counts per distinct input, which hold no ids and are all that fitting needs."""
+"""A campaign's examples, counted for each distinct input. Fitting needs nothing else, so no visitor's id is kept."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from bidscore.answers import SEEDED
-from bidscore.arrays import Array, Floats, Ints
-from bidscore.features.context import CLOCK, HOURS_IN_A_WEEK, Context, hour_of_week
-from bidscore.features.fields import FIELDS, Field
-from bidscore_training.times import DAY, HOUR, MINUTE
+from bidscore.arrays import Float64s, Int64s, Records, sum_by
+from bidscore.features.context import Context
 
 Goal = Literal["click", "conversion"]
 Grouping = Literal["people", "periods", "rows"]
 
-NO_DAY = -1
+IMPRESSION = "impression"
+AUDIENCE = "audience"
+NO_DAY = -1  # the day of examples that have no timestamp
 # `positives` and `negatives` count examples. A weight is how much traffic those examples stand for.
 TOTALS = ("positives", "negatives", "positive_weight", "negative_weight")
-_TALLY = [("key", "<i4"), ("day", "<i4"), ("group", "<i2"), *((name, "<f8") for name in TOTALS)]
+_TALLY_COLUMNS = [("key", "<i4"), ("day", "<i4"), ("group", "<i2"), *((name, "<f8") for name in TOTALS)]
 
 
 @dataclass(frozen=True)
@@ -30,11 +28,14 @@ class Counts:
 
     Attributes:
         keys: The inventory keys. Blank inventory is the empty string.
-        tallies: A record for each distinct input: its position in `keys`, its day since 1970, its group, its totals,
-            and for each field its position in `values`, counted from 1, or 0 for no value.
-        converters: For each key, the independent positives: one visitor's many visits count once.
-        values: The values of each field that the examples have.
+        tallies: A record for each distinct input. `key` is a position in `keys`, `day` counts from 1970, and `group`
+            is for validation. The TOTALS follow. Last, each field has a column with a position in its `values`,
+            counted from 1, or 0 for no value.
+        converters: For each key, its positives with one visitor's many visits counted once.
+        values: For each field, the values that occur in the examples.
         grouping: What is kept together in a group, and so left out together in validation.
+        data_through: The time of the last example, where that is known.
+        window: How long after a visit a conversion counted, as in "7d".
         people: How many visitors converted in all, where that is known.
         goal: What an impression campaign predicts. An audience campaign has none.
         is_traffic: Whether there are no examples, and the weights are a seeded campaign's traffic at its assumed rate.
@@ -42,8 +43,8 @@ class Counts:
 
     campaign: str
     keys: list[str]
-    tallies: Array
-    converters: Floats
+    tallies: Records
+    converters: Float64s
     values: dict[str, list[str]] = field(default_factory=dict)
     grouping: Grouping = "rows"
     data_through: str | None = None
@@ -54,138 +55,99 @@ class Counts:
 
     @property
     def kind(self) -> str:
-        return SEEDED if self.is_traffic else "impression" if self.goal else "audience"
+        """The kind of campaign that these counts train: seeded, impression or audience."""
+        if self.is_traffic:
+            return SEEDED
+        return IMPRESSION if self.goal else AUDIENCE
 
     @cached_property
-    def positives(self) -> Floats:
-        return self._by_key("positives")
+    def positives(self) -> Float64s:
+        """The number of positive examples of each key."""
+        return self._sum_by_key("positives")
 
     @cached_property
-    def negatives(self) -> Floats:
-        return self._by_key("negatives")
+    def negatives(self) -> Float64s:
+        """The number of negative examples of each key."""
+        return self._sum_by_key("negatives")
 
     @cached_property
-    def positive_weight(self) -> Floats:
-        return self._by_key("positive_weight")
+    def positive_weight(self) -> Float64s:
+        """The traffic that each key's positives stand for."""
+        return self._sum_by_key("positive_weight")
 
     @cached_property
-    def negative_weight(self) -> Floats:
-        return self._by_key("negative_weight")
+    def negative_weight(self) -> Float64s:
+        """The traffic that each key's negatives stand for."""
+        return self._sum_by_key("negative_weight")
 
     @property
     def base_rate(self) -> float:
+        """The share of all traffic that is positive."""
         return float(self.positive_weight.sum() / (self.positive_weight.sum() + self.negative_weight.sum()))
 
     @property
     def independent_positives(self) -> float:
-        """Converting people where they are known, and otherwise positive examples."""
+        """The number of converting people where they are known, and otherwise of positive examples."""
         return float(self.converters.sum() if self.people is None else self.people)
 
     def with_keys(self, more: Iterable[str]) -> "Counts":
-        """The same counts, listing also these keys, so that a head can have weights for them."""
+        """Return the same counts with these keys listed too, so that a head can have weights for them."""
         keys = list(dict.fromkeys([*self.keys, *more]))
-        return replace(self, keys=keys, converters=np.pad(self.converters, (0, len(keys) - len(self.keys))))
+        converters = np.pad(self.converters, (0, len(keys) - len(self.keys)))
+        return replace(self, keys=keys, converters=converters)
 
-    def contexts(self, tallies: Array) -> list[Context]:
-        """The context of each of these tallies, as a request would give it."""
+    def contexts(self, tallies: Records) -> list[Context]:
+        """Return the context of each of these tallies, as a request would give it."""
         columns = [(name, values, tallies[name].tolist()) for name, values in self.values.items()]
         return [
             tuple((name, values[codes[index] - 1]) for name, values, codes in columns if codes[index])
             for index in range(len(tallies))
         ]
 
-    def _by_key(self, tally: str) -> Floats:
-        return np.bincount(self.tallies["key"], self.tallies[tally], len(self.keys))
+    def hours_of_week(self, clock: str) -> Int64s:
+        """Return each tally's hour of the week on this clock, which is UTC or local, from 1. It is 0 where unknown."""
+        if clock not in self.values:
+            return np.zeros(len(self.tallies), np.int64)
+        hour_of_code = np.array([0, *map(int, self.values[clock])])
+        return hour_of_code[self.tallies[clock]]
+
+    def _sum_by_key(self, total: str) -> Float64s:
+        return sum_by(self.tallies["key"], self.tallies[total], len(self.keys))
 
 
-class Scaled(NamedTuple):
-    """Each tally's weight in a fit, by class. Adding `correction` to a fitted logit gives the true one."""
-
-    positive: Floats
-    negative: Floats
-    correction: float
-
-
-def scale_classes(counts: Counts, max_ratio: float) -> Scaled:
-    """Scale each class to the examples really seen, so that penalties weigh against real evidence.
-
-    Negatives count for at most `max_ratio` times the positives. They add little beyond that, and a table of counts
-    cannot show whether they were a sample.
-    """
-    positives = counts.converters.sum()
-    positive_scale = positives / counts.positive_weight.sum()
-    negative_scale = min(counts.negatives.sum(), max_ratio * positives) / counts.negative_weight.sum()
-    return Scaled(
-        counts.tallies["positive_weight"] * positive_scale,
-        counts.tallies["negative_weight"] * negative_scale,
-        float(np.log(negative_scale / positive_scale)),
-    )
-
-
-def new_tallies(size: int, fields: Iterable[str] = ()) -> Array:
-    tallies = np.zeros(size, _TALLY + [(name, "<i4") for name in fields])
+def new_tallies(size: int, fields: Iterable[str] = ()) -> Records:
+    """Return empty tallies with no day, and with a column for each of these fields."""
+    tallies = np.zeros(size, _TALLY_COLUMNS + [(name, "<i4") for name in fields])
     tallies["day"] = NO_DAY
     return tallies
 
 
-def tally_columns_sql(fields: Sequence[Field]) -> list[str]:
-    """What tells one tally from another besides its key and group, as SQL over a table of rows."""
-    quarter = f"floor(timestamp / {15 * MINUTE})::BIGINT"
-    return [
-        f"floor(timestamp / {DAY})::BIGINT AS day",
-        f"floor(timestamp / {HOUR})::BIGINT % {HOURS_IN_A_WEEK} AS hour",
-        f"floor(({quarter} * 15 + utc_offset) / 60 + {HOURS_IN_A_WEEK})::BIGINT % {HOURS_IN_A_WEEK} AS local_hour",
-        *(f'"{each.name}"' for each in fields),
-    ]
+def traffic_of(tallies: Records) -> Float64s:
+    """Return the traffic that each tally stands for, in both classes together."""
+    return tallies["positive_weight"] + tallies["negative_weight"]
 
 
-def ordinals(count: int) -> str:
-    """The first `count` columns of a query, for GROUP BY and ORDER BY."""
-    return ", ".join(map(str, range(1, count + 1)))
+class ScaledClasses(NamedTuple):
+    """Each tally's weight in a fit, by class. Adding `correction` to a fitted logit gives the true one."""
+
+    positive: Float64s
+    negative: Float64s
+    correction: float
 
 
-class Tallies(NamedTuple):
-    keys: list[str]
-    tallies: Array
-    values: dict[str, list[str]]
+def scale_classes(counts: Counts, max_ratio: float) -> ScaledClasses:
+    """Scale each class's weights to the examples really seen, so that penalties weigh against real evidence.
 
-
-def to_tallies(table: Any, empty_fields: Iterable[str] = ()) -> Tallies:
-    """From rows with a domain, the columns of `tally_columns_sql`, and any of `group` and the totals.
-
-    A field with no value is left out, unless it is among `empty_fields`.
+    Negatives count for at most `max_ratio` times the positives. They add little beyond that, and a table of counts
+    cannot show whether they were a sample. Scaling multiplies the odds by positive scale / negative scale, and the
+    correction takes that out again.
     """
-    codes: dict[str, Ints] = {}
-    values: dict[str, list[str]] = {}
-    for name in (*(each.name for each in FIELDS), *CLOCK):
-        if name in table.column_names and (name in empty_fields or table[name].null_count < len(table)):
-            encoded = table[name].combine_chunks().dictionary_encode()
-            codes[name] = np.asarray(encoded.indices.fill_null(-1)) + 1
-            distinct = encoded.dictionary.to_pylist()
-            values[name] = [str(hour_of_week(hour * 60)) for hour in distinct] if name in CLOCK else distinct
-    tallies = new_tallies(len(table), codes)
-    domains = table["domain"].fill_null("").combine_chunks().dictionary_encode()
-    columns: Mapping[str, Array] = {
-        "key": np.asarray(domains.indices),
-        "day": np.asarray(table["day"].fill_null(NO_DAY)),
-        **{name: np.asarray(table[name]) for name in ("group", *TOTALS) if name in table.column_names},
-        **codes,
-    }
-    for name, column in columns.items():
-        tallies[name] = column
-    return Tallies(domains.dictionary.to_pylist(), tallies, values)
-
-
-def by_campaign(batches: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    """Each campaign's rows, from batches in campaign order."""
-
-    def runs() -> Iterator[tuple[str, Any]]:
-        for batch in batches:
-            names = batch["campaign"].dictionary_encode()
-            edges = np.flatnonzero(np.diff(np.asarray(names.indices), prepend=-1, append=-1)).tolist()
-            yield from (
-                (name, batch[a:b]) for name, a, b in zip(names.dictionary.to_pylist(), edges, edges[1:], strict=False)
-            )
-
-    for campaign, pieces in groupby(runs(), lambda run: run[0]):
-        yield campaign, pa.Table.from_batches([piece for _, piece in pieces])
+    positives = counts.converters.sum()
+    negatives = min(counts.negatives.sum(), max_ratio * positives)
+    positive_scale = positives / counts.positive_weight.sum()
+    negative_scale = negatives / counts.negative_weight.sum()
+    return ScaledClasses(
+        positive=counts.tallies["positive_weight"] * positive_scale,
+        negative=counts.tallies["negative_weight"] * negative_scale,
+        correction=float(np.log(negative_scale / positive_scale)),
+    )

@@ -1,4 +1,4 @@
-"""Why one key scores as it does for one campaign: the parts of its logit, and the evidence behind them."""
+"""Explains one key's score for one campaign, for `bidscore explain`: its parts, and the evidence behind them."""
 
 import math
 from collections.abc import Iterator
@@ -18,9 +18,10 @@ from bidscore.store.versions import Store
 from bidscore_training.campaigns.archive import Archive
 from bidscore_training.campaigns.naming import nameable
 
-_NEIGHBOURS = 5
-_MATCHES_AS_EVIDENCE = 10  # of each brief
-_MAX_CANDIDATES = 20_000
+_MAX_NEIGHBOURS = 5
+_MAX_MATCHES_AS_EVIDENCE = 10  # the best matches of each brief
+_MAX_CANDIDATES = 20_000  # keys that are searched for neighbours, which bounds the time
+_LOGIT_DECIMALS = 5
 _PART_WORDS = {
     BROWSING: "the other sites that its visitors go to",
     SPELLING: "the spelling of its name",
@@ -37,7 +38,12 @@ _BASIS_WORDS = {
 
 @dataclass(frozen=True)
 class Evidence:
-    """A key's outcomes for the campaign, which are impressions or examples, and what the seeds say of it."""
+    """What a campaign's own data says of one key.
+
+    Attributes:
+        examples: Its examples of both classes or, for an impression campaign, its impressions.
+        seed: How it is tied to the campaign's seeds, in words.
+    """
 
     domain: str
     positives: int = 0
@@ -47,7 +53,14 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`parts` sum to `logit`. `record` is None in a replica, which keeps no counts."""
+    """A score with no context, and the reasons for it.
+
+    Attributes:
+        matched: The key that it was scored as, which may be a parent domain.
+        parts: What each part of the model adds. They sum to `logit`.
+        record: The evidence on the key itself. It is None in a replica, which keeps no counts.
+        nearest: The evidence on the keys that are most like it.
+    """
 
     model: str
     campaign: CampaignSummary
@@ -64,29 +77,32 @@ class Explanation:
 
 
 def explain_score(store: Store, version: str | None, name: str, domain: str) -> Explanation:
+    """Score a domain or an app for the campaign `name`, and gather the reasons. The default version is the current."""
     model = Model.open(store, version)
     campaign = model.campaign(name)
     key = required_key(domain)
-    ((matched, basis, (score,)),) = model.scorer.rank([key], Query(campaigns=(name,)))
+    (ranking,) = model.scorer.rank([key], Query(campaigns=(name,)))
+    (score,) = ranking.scores
     add_parts(model.bids, key, (), [score])
     assert score.parts
     record = None
     nearest = []
     if store.examples.exists():
-        own = matched or key
-        evidence = _evidence(Archive(store), campaign, own)
-        record = evidence.pop(own, Evidence(own))
-        nearest = [evidence[each] for each in _nearest(model, key, list(evidence)[:_MAX_CANDIDATES])]
+        scored_key = ranking.matched or key
+        evidence = _evidence(Archive(store), campaign, scored_key)
+        record = evidence.pop(scored_key, Evidence(scored_key))
+        candidates = list(evidence)[:_MAX_CANDIDATES]
+        nearest = [evidence[neighbour] for neighbour in _nearest(model, key, candidates)]
     return Explanation(
         model=model.version,
         campaign=campaign.summary,
         key=key,
-        matched=matched,
-        basis=basis,
+        matched=ranking.matched,
+        basis=ranking.basis,
         probability=score.probability,
         lift=score.lift,
         percentile=score.percentile,
-        logit=round(sum(score.parts.values()), 5),
+        logit=round(sum(score.parts.values()), _LOGIT_DECIMALS),
         parts=score.parts,
         record=record,
         nearest=nearest,
@@ -94,6 +110,7 @@ def explain_score(store: Store, version: str | None, name: str, domain: str) -> 
 
 
 def in_words(explanation: Explanation) -> Iterator[str]:
+    """Yield the lines that tell a buyer what an explanation holds."""
     campaign = explanation.campaign
     yield (
         f"For {campaign.name}, {explanation.key} has a lift of {explanation.lift:.3g} and a probability of "
@@ -103,8 +120,8 @@ def in_words(explanation: Explanation) -> Iterator[str]:
     yield ""
     yield f"The score starts from the base rate of {campaign.base_rate:.3g}. Its odds are then multiplied by:"
     for part, words in _PART_WORDS.items():
-        if step := explanation.parts[part]:
-            yield f"  {math.exp(step):7.2f} for {words} ({step:+.2f} on the logit)"
+        if part_logit := explanation.parts[part]:
+            yield f"  {math.exp(part_logit):7.2f} for {words} ({part_logit:+.2f} on the logit)"
     if not any(explanation.parts[part] for part in _PART_WORDS):
         yield "  nothing: it is scored at the base rate"
     yield ""
@@ -114,47 +131,61 @@ def in_words(explanation: Explanation) -> Iterator[str]:
         yield f"Its own record: {_evidence_words(explanation.record, campaign)}."
     if explanation.nearest:
         yield "The nearest domains with evidence:"
-        yield from (f"  {each.domain}: {_evidence_words(each, campaign)}" for each in explanation.nearest)
+        for neighbour in explanation.nearest:
+            yield f"  {neighbour.domain}: {_evidence_words(neighbour, campaign)}"
     yield f"The verdict on {campaign.name} is {campaign.verdict}. {campaign.verdict_text}"
 
 
 def _evidence_words(evidence: Evidence, campaign: CampaignSummary) -> str:
-    said = []
+    clauses = []
     if evidence.examples:
-        outcomes, chances = (f"{campaign.goal}s", "impressions") if campaign.goal else ("positives", "examples")
-        said.append(f"{evidence.positives:,} {outcomes} in {evidence.examples:,} {chances}")
+        positives_word = f"{campaign.goal}s" if campaign.goal else "positives"
+        examples_word = "impressions" if campaign.goal else "examples"
+        clauses.append(f"{evidence.positives:,} {positives_word} in {evidence.examples:,} {examples_word}")
     if evidence.seed:
-        said.append(evidence.seed)
-    return "; ".join(said) or "none for this campaign"
+        clauses.append(evidence.seed)
+    return "; ".join(clauses) or "none for this campaign"
 
 
-def _evidence(archive: Archive, campaign: Campaign, own: str) -> dict[str, Evidence]:
-    """For `own`, and for the keys that may be named and say something, those that say most first."""
-    name = campaign.summary.name
-    of_seeds: dict[str, str] = {}
-    if campaign.seeding:
-        seeds = archive.seeds(campaign.seeding.seeds, name)
-        for brief in seeds.briefs:
-            of_seeds |= dict.fromkeys(brief.keys[:_MATCHES_AS_EVIDENCE], f"it matches the brief {brief.text!r}")
-        of_seeds |= dict.fromkeys(seeds.domains, "it is one of the seeds")
-    evidence = {key: Evidence(key, seed=words) for key, words in of_seeds.items()}
-    if outcomes := campaign.outcomes():
-        counts = archive.counts(outcomes, name)
-        examples = counts.positives + (counts.negative_weight if counts.goal else counts.negatives)
-        # With no positives, a key says something once it has had enough examples to expect one.
-        expected = examples * counts.positives.sum() / examples.sum()
-        is_listed = nameable(counts) & ((counts.positives > 0) | (expected >= 1))
-        is_listed |= np.array([key == own or key in of_seeds for key in counts.keys])
-        for at in sorted(np.flatnonzero(is_listed).tolist(), key=lambda at: -examples[at]):
-            key = counts.keys[at]
-            evidence[key] = Evidence(key, round(counts.positives[at]), round(examples[at]), of_seeds.get(key))
+def _evidence(archive: Archive, campaign: Campaign, scored_key: str) -> dict[str, Evidence]:
+    """Return the evidence on `scored_key`, and on the other keys that have some and may be named.
+
+    The seeds' keys come first, and then the others from the most examples down.
+    """
+    seed_words = _seed_words(archive, campaign)
+    evidence = {key: Evidence(key, seed=words) for key, words in seed_words.items()}
+    counts_file = campaign.outcomes()
+    if not counts_file:
+        return evidence
+    counts = archive.counts(counts_file, campaign.summary.name)
+    examples = counts.positives + (counts.negative_weight if counts.goal else counts.negatives)
+    # Having no positives is evidence too, once a key has had enough examples to expect one.
+    expected_positives = examples * counts.positives.sum() / examples.sum()
+    has_evidence = (counts.positives > 0) | (expected_positives >= 1)
+    is_named_already = np.array([key == scored_key or key in seed_words for key in counts.keys])
+    listed = np.flatnonzero((nameable(counts) & has_evidence) | is_named_already).tolist()
+    for index in sorted(listed, key=lambda index: -examples[index]):
+        key = counts.keys[index]
+        evidence[key] = Evidence(key, round(counts.positives[index]), round(examples[index]), seed_words.get(key))
     return evidence
 
 
+def _seed_words(archive: Archive, campaign: Campaign) -> dict[str, str]:
+    """Say for each seed domain, and for each brief's best matches, how it is tied to the campaign."""
+    if not campaign.seeding:
+        return {}
+    seeds = archive.seeds(campaign.seeding.seeds, campaign.summary.name)
+    words: dict[str, str] = {}
+    for brief in seeds.briefs:
+        words |= dict.fromkeys(brief.keys[:_MAX_MATCHES_AS_EVIDENCE], f"it matches the brief {brief.text!r}")
+    return words | dict.fromkeys(seeds.domains, "it is one of the seeds")
+
+
 def _nearest(model: Model, key: str, candidates: list[str]) -> list[str]:
-    """By the embedding, or else by spelling."""
+    """Return the candidates that are most like the key, by their embeddings or else by their spelling."""
     if not (candidates and model.bids.encoder.learnt.size):
-        return get_close_matches(key, candidates, _NEIGHBOURS)
+        return get_close_matches(key, candidates, _MAX_NEIGHBOURS)
     vectors = unit(model.bids.vectors([key, *candidates]))
-    similarity = vectors[1:] @ vectors[0]
-    return [candidates[at] for at in np.argsort(-similarity, kind="stable")[:_NEIGHBOURS] if similarity[at] > 0]
+    cosines = vectors[1:] @ vectors[0]
+    closest = np.argsort(-cosines, kind="stable")[:_MAX_NEIGHBOURS]
+    return [candidates[index] for index in closest if cosines[index] > 0]

@@ -1,105 +1,171 @@
-"""The reasons to hold a campaign back: its new examples, their fit, or its refit on new embeddings looks broken."""
+"""The checks that hold a campaign back when its new examples, their fit, or its refit on new embeddings looks broken.
+
+Each check returns a reason for the user, or None. docs/campaigns.md lists them, under "The gate".
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bidscore.answers import SEEDED, CampaignSummary
-from bidscore_training.campaigns.audience import Fit
-from bidscore_training.campaigns.counts import NO_DAY, Counts
-from bidscore_training.campaigns.fitting import Fitted
-from bidscore_training.campaigns.validation import MIN_POSITIVES, measure
+from bidscore.answers import SEEDED
+from bidscore.arrays import Float64s, Int64s, sum_by
+from bidscore_training.campaigns.counts import NO_DAY, Counts, traffic_of
+from bidscore_training.campaigns.head import CampaignFit
+from bidscore_training.campaigns.predict import FittedCampaign
+from bidscore_training.campaigns.validation import CHANCE_AUC, MIN_POSITIVES, HeldOut, measure
 from bidscore_training.gate import auc_collapse, volume_or_rate_change
 from bidscore_training.times import DAY, iso
 
-_MIN_AUC_DEFICIT = 0.03
-_MAX_REFIT_LOSS = 0.01  # of AUC, on average
-_MIN_REFITS_TO_AVERAGE = 3
-_MAX_STRETCHES = 40
-_QUIET_SHARES = (0.2, 0.8)  # of the traffic
-_QUIET_RATE = 0.1  # of the rate on the other days
-_MIN_MISSING_POSITIVES = 20
+_MIN_AUC_DEFICIT = 0.03  # a new fit that trails the serving model by less is not held back
+# New embeddings are broadly worse when the mean loss of AUC, over enough campaigns, is above both of these.
+_MAX_MEAN_AUC_LOSS = 0.01
+_MAX_MEAN_LOSS_ERRORS = 3  # in standard errors
+_MIN_CAMPAIGNS_TO_AVERAGE = 3
+# Tracking seems to have been down on a run of days that has between these shares of the traffic,
+_MIN_OUTAGE_SHARE = 0.2
+_MAX_OUTAGE_SHARE = 0.8
+_MAX_OUTAGE_RATE = 0.1  # under this share of the other days' rate,
+_MIN_MISSING_POSITIVES = 20  # and traffic enough for this many positives.
+_MAX_STRETCHES = 40  # a longer log's days are taken several at a time, since every run of them is tried
 
 
-def examples_objection(counts: Counts, earlier: CampaignSummary | None) -> str | None:
-    """What shows without fitting. A first publication has no `earlier`, and is judged on its own days."""
-    if earlier and earlier.kind == SEEDED:
-        earlier = None  # its rate was assumed, and it takes either kind
-    if earlier and (earlier.kind, earlier.goal) != (counts.kind, counts.goal):
-        return f"it would go from {_meaning(earlier.goal)} to {_meaning(counts.goal)}"
-    if earlier and (reason := volume_or_rate_change(earlier, counts.base_rate, round(counts.positives.sum()))):
-        return reason
-    return _quiet_days(counts)
+class Gate:
+    """Checks campaigns' new examples and new fits, against the campaigns that serve now."""
 
+    def __init__(self, serving: Mapping[str, FittedCampaign]) -> None:
+        self._serving = serving
 
-def fit_objection(counts: Counts, fit: Fit, serving: Fitted) -> str | None:
-    """Compare a candidate with the campaign as it serves now."""
-    assert fit.head.validation
-    before = serving.campaign.summary
-    if before.verdict == "no_signal" or before.auc is None:
+    def check_examples(self, counts: Counts) -> str | None:
+        """Check what shows without fitting. A new campaign is checked only for days when tracking was down."""
+        serving = self._serving.get(counts.campaign)
+        # A seeded campaign's rate was assumed, and it may become either kind, so there is nothing to compare with.
+        if serving and serving.campaign.summary.kind != SEEDED:
+            earlier = serving.campaign.summary
+            if earlier.kind != counts.kind or earlier.goal != counts.goal:
+                return f"it would go from {_what_is_predicted(earlier.goal)} to {_what_is_predicted(counts.goal)}"
+            if reason := volume_or_rate_change(earlier, counts.base_rate, round(counts.positives.sum())):
+                return reason
+        return _check_for_outage(counts)
+
+    def check_fit(self, counts: Counts, fit: CampaignFit) -> str | None:
+        """Check that a new fit is not clearly worse than the head that serves."""
+        serving = self._serving.get(counts.campaign)
+        if serving is None:
+            return None
+        earlier = serving.campaign.summary
+        if earlier.verdict == "no_signal" or earlier.auc is None:
+            return None
+        assert fit.head.validation
+        new_auc = fit.head.validation.figures.auc
+        if earlier.auc > new_auc.high and (reason := auc_collapse(earlier.auc, new_auc.value)):
+            return reason
+
+        unseen = _on_new_days(fit.held_out, counts, serving.campaign.last_day)
+        if unseen:
+            new_auc = measure(unseen).auc
+            serving_auc = _auc_of(serving, counts, unseen)
+        else:
+            # It may have been fitted on these very examples, so it is credited with no more than it validated at.
+            serving_auc = min(_auc_of(serving, counts, fit.held_out), earlier.auc)
+        if serving_auc - new_auc.value > max(_MIN_AUC_DEFICIT, new_auc.margin):
+            aucs = f"AUC {serving_auc:.3f} against {new_auc.value:.3f}"
+            return f"the serving model ranks its held-out examples better ({aucs})"
         return None
-    auc = fit.head.validation.figures.auc
-    if before.auc > auc.high and (reason := auc_collapse(before.auc, auc.value)):
-        return reason
-    held_out = fit.held_out
-    recent = held_out.where(held_out.tallies["day"] > (serving.campaign.last_day or np.inf))
-    is_new = recent.tallies["positives"].sum() * counts.independent_positives / counts.positives.sum() >= MIN_POSITIVES
-    held_out = recent if is_new else held_out
-    candidate = measure(held_out).auc if is_new else auc
-    incumbent = measure(replace(held_out, logits=serving.placed.logits(counts)[held_out.sources])).auc.value
-    if not is_new:
-        # It may have been fitted on these very examples, so it is credited with no more than it validated at.
-        incumbent = min(incumbent, before.auc)
-    if incumbent - candidate.value > max(_MIN_AUC_DEFICIT, candidate.margin):
-        return (
-            f"the serving model ranks its held-out examples better (AUC {incumbent:.3f} against {candidate.value:.3f})"
-        )
-    return None
+
+    def check_refits(self, refitted: Mapping[str, FittedCampaign]) -> dict[str, str]:
+        """Check campaigns that were refitted on new embeddings, with the same examples. Return the reasons by name.
+
+        A good campaign is named if its AUC has collapsed, or if it has a share in a loss that is broad.
+        """
+        changes = {}
+        for name, refit in refitted.items():
+            earlier = self._serving[name].campaign.summary
+            if earlier.verdict == "good":
+                changes[name] = _AucChange(earlier.auc or CHANCE_AUC, refit.campaign.summary.auc or CHANCE_AUC)
+        is_broad = _is_broad_loss(np.array([change.loss for change in changes.values()]))
+        reasons = {}
+        for name, change in changes.items():
+            if auc_collapse(change.before, change.after) or (is_broad and change.loss > _MAX_MEAN_AUC_LOSS):
+                fall = f"from {change.before:.3f} to {change.after:.3f}"
+                reasons[name] = f"on the new embeddings its validation AUC fell {fall}"
+        return reasons
 
 
-def refit_objections(refitted: Mapping[str, Fitted], serving: Mapping[str, Fitted]) -> dict[str, str]:
-    """The campaigns whose very same examples validate worse on the new embeddings, if that is too many to ignore."""
-    aucs = {
-        name: (serving[name].campaign.summary.auc or 0.5, each.campaign.summary.auc or 0.5)
-        for name, each in refitted.items()
-        if serving[name].campaign.summary.verdict == "good"
-    }
-    losses = np.array([before - after for before, after in aucs.values()])
-    broad = len(losses) >= _MIN_REFITS_TO_AVERAGE and losses.mean() > max(
-        _MAX_REFIT_LOSS, 3 * losses.std() / len(losses) ** 0.5
-    )
-    return {
-        name: f"on the new embeddings its validation AUC fell from {before:.3f} to {after:.3f}"
-        for name, (before, after) in aucs.items()
-        if auc_collapse(before, after) or (broad and before - after > _MAX_REFIT_LOSS)
-    }
+class _AucChange(NamedTuple):
+    before: float
+    after: float
+
+    @property
+    def loss(self) -> float:
+        return self.before - self.after
 
 
-def _meaning(goal: str | None) -> str:
+def _is_broad_loss(losses: Float64s) -> bool:
+    if len(losses) < _MIN_CAMPAIGNS_TO_AVERAGE:
+        return False
+    standard_error = losses.std() / len(losses) ** 0.5
+    return bool(losses.mean() > max(_MAX_MEAN_AUC_LOSS, _MAX_MEAN_LOSS_ERRORS * standard_error))
+
+
+def _on_new_days(held_out: HeldOut, counts: Counts, last_day: int | None) -> HeldOut | None:
+    """Return the held-out examples from after `last_day`, or None if they have too few positives to measure."""
+    if not last_day:
+        return None
+    recent = held_out.where(held_out.tallies["day"] > last_day)
+    independent_positives = recent.tallies["positives"].sum() * counts.independent_positives / counts.positives.sum()
+    return recent if independent_positives >= MIN_POSITIVES else None
+
+
+def _auc_of(serving: FittedCampaign, counts: Counts, held_out: HeldOut) -> float:
+    """Measure the serving head on a new fit's held-out examples."""
+    logits = serving.placed.logits(counts)[held_out.sources]
+    return measure(replace(held_out, logits=logits)).auc.value
+
+
+def _what_is_predicted(goal: str | None) -> str:
     return f"the chance of an impression's {goal}" if goal else "the chance that a visitor converts"
 
 
-def _quiet_days(counts: Counts) -> str | None:
+def _check_for_outage(counts: Counts) -> str | None:
     """Look for a run of days with much of the traffic and almost no positives, as when tracking was down."""
     tallies = counts.tallies[counts.tallies["day"] != NO_DAY]
     if not tallies["positives"].any():
         return None
-    days, day = np.unique(tallies["day"], return_inverse=True)
+    days, day_of_tally = np.unique(tallies["day"], return_inverse=True)
     edges = np.unique(np.linspace(0, len(days), _MAX_STRETCHES + 1).round().astype(int))
-    # The share of the traffic, and of the positives, from each edge to each later one.
-    traffic, positives = (
-        (up_to := np.append(0, np.bincount(day, weight).cumsum())[edges] / weight.sum()) - up_to[:, None]
-        for weight in (tallies["positive_weight"] + tallies["negative_weight"], tallies["positive_weight"])
+    traffic_share = _shares_between(edges, day_of_tally, traffic_of(tallies))
+    positive_share = _shares_between(edges, day_of_tally, tallies["positive_weight"])
+
+    # The share of the positives that a run would have, at the rate of the days outside it.
+    expected_share = (1 - positive_share) * traffic_share / np.maximum(1 - traffic_share, 1e-9)
+    is_outage = (
+        (traffic_share >= _MIN_OUTAGE_SHARE)
+        & (traffic_share <= _MAX_OUTAGE_SHARE)
+        & (positive_share < _MAX_OUTAGE_RATE * expected_share)
+        & (traffic_share * counts.independent_positives >= _MIN_MISSING_POSITIVES)
     )
-    expected = (1 - positives) * traffic / np.maximum(1 - traffic, 1e-9)
-    quiet = (traffic >= _QUIET_SHARES[0]) & (traffic <= _QUIET_SHARES[1]) & (positives < _QUIET_RATE * expected)
-    quiet &= traffic * counts.independent_positives >= _MIN_MISSING_POSITIVES
-    if not quiet.any():
+    if not is_outage.any():
         return None
-    start, stop = np.unravel_index(np.where(quiet, traffic - 2 * positives, -1).argmax(), quiet.shape)
-    first, last = (str(iso(int(days[place]) * DAY))[:10] for place in (edges[start], edges[stop] - 1))
+
+    # Name the run that fits the outage best. A day adds to this only if it has under half of its share of positives.
+    fit_to_outage = np.where(is_outage, traffic_share - 2 * positive_share, -1)
+    start, stop = np.unravel_index(fit_to_outage.argmax(), is_outage.shape)
+    first_date = _date(days[edges[start]])
+    last_date = _date(days[edges[stop] - 1])
     return (
-        f"from {first} to {last} it has {traffic[start, stop]:.0%} of its traffic and {positives[start, stop]:.0%} of "
-        "its positives, as if tracking was down"
+        f"from {first_date} to {last_date} it has {traffic_share[start, stop]:.0%} of its traffic and "
+        f"{positive_share[start, stop]:.0%} of its positives, as if tracking was down"
     )
+
+
+def _shares_between(edges: Int64s, day_of_tally: Int64s, weights: Float64s) -> Float64s:
+    """Return a matrix in which [start, stop] is the share of the weight on the days from one edge up to the other."""
+    share_up_to_edge = np.append(0, sum_by(day_of_tally, weights).cumsum())[edges] / weights.sum()
+    return share_up_to_edge - share_up_to_edge[:, None]
+
+
+def _date(day: int) -> str:
+    date, _, _ = str(iso(int(day) * DAY)).partition("T")
+    return date

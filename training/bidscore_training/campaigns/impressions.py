@@ -1,4 +1,12 @@
-"""Counts from a log of impressions, or from a platform's report of them."""
+"""Counts a log of impressions, or a platform's report of them, for `train campaigns --impressions`.
+
+A row may hold many impressions, as in a report, and its `weight` says how many such rows it stands for. For training,
+a large log is sampled: every row with an outcome is kept, and any other row is kept with
+
+    chance = min(the campaign's sampling rate · the row's impressions, 1)
+
+and then weighs 1 / chance as much.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,49 +16,68 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bidscore.arrays import Records
 from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.features.fields import FIELDS, Field
-from bidscore_training.campaigns.counts import Counts, Goal, by_campaign, ordinals, tally_columns_sql
-from bidscore_training.campaigns.examples import TIMES_SQL, from_rows
+from bidscore_training.campaigns.counts import Counts, Goal
+from bidscore_training.campaigns.tallying import TIMES_SQL, by_campaign, first_columns_sql, tally_columns_sql, to_counts
 from bidscore_training.logs.engines import Engine
 from bidscore_training.logs.workspace import Workspace
 
 OUTCOME_COLUMNS: dict[Goal, str] = {"click": "clicks", "conversion": "conversions"}
-MIN_IMPRESSIONS = 20  # for a field's value to be learnt
-MIN_ROWS = 2  # the same, however much a sampled row weighs
-MAX_ROWS = 1_000_000  # beyond which the rows with no outcome are sampled
-_NEGATIVES_PER_POSITIVE = 8
-_MIN_NEGATIVES = 500
+MAX_ROWS = 1_000_000  # in a longer log, the rows with no outcome are sampled
+_MIN_NEGATIVES_PER_POSITIVE = 8  # that sampling keeps
+_MIN_SAMPLED_NEGATIVES = 500  # for each campaign, however few its outcomes are
+_KEEP_EVERY_ROW = 1e9  # a sampling rate so high that even a fraction of an impression is kept
+# A field's value is learnt if it stands for this many impressions, of which this many are really in the log.
+_MIN_VALUE_IMPRESSIONS = 20
+_MIN_VALUE_ROWS = 2
 
-_TOTALS = """SELECT campaign, file, count(*) AS n, sum(impressions) AS seen, sum({outcome}) AS positives,
+_TOTALS_SQL = """SELECT campaign, file, count(*) AS n, sum(impressions) AS seen, sum({outcome}) AS positives,
         sum(coalesce(weight, 1) * impressions) AS traffic
     FROM impressions WHERE {outcome} IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2"""
-_COMMON = 'SELECT "{0}" FROM impressions WHERE "{0}" IS NOT NULL GROUP BY 1 HAVING sum(impressions) >= {1}'
-# Multiples of the golden ratio spread the lines evenly between 0 and 1, and alike on every engine.
-_DRAW = "(line % 2147483648 * 2654435761 + file * 40503) % 4294967296 / 4294967296.0"
-_ROWS = f"""SELECT *, {{outcome}} AS positive, greatest(impressions - {{outcome}}, 0) AS negative,
-        if({{outcome}} > 0, 1, least(rate * impressions, 1)) AS chance, {_DRAW} AS draw
+_COMMON_VALUES_SQL = """SELECT "{field}" FROM impressions WHERE "{field}" IS NOT NULL
+    GROUP BY 1 HAVING sum(impressions) >= {min_impressions}"""
+# Stands in for a random number from 0 to 1, and is the same on every engine. It is the fractional part of the line
+# number times the golden ratio, in 32 bits, which spreads the lines evenly.
+_DRAW_SQL = "(line % 2147483648 * 2654435761 + file * 40503) % 4294967296 / 4294967296.0"
+_ROWS_SQL = f"""SELECT *, {{outcome}} AS positive, greatest(impressions - {{outcome}}, 0) AS negative,
+        if({{outcome}} > 0, 1, least(rate * impressions, 1)) AS chance, {_DRAW_SQL} AS draw
     FROM impressions JOIN sampling USING (campaign) WHERE {{outcome}} IS NOT NULL"""
-_TALLIES = f"""SELECT campaign, domain, {{columns}}, {TIMES_SQL},
-        sum(positive) AS positives, sum(negative) AS negatives, sum(coalesce(weight, 1) * positive) AS positive_weight,
+_TALLIES_SQL = f"""SELECT campaign, domain, {{columns}}, {TIMES_SQL},
+        sum(positive) AS positives,
+        sum(negative) AS negatives,
+        sum(coalesce(weight, 1) * positive) AS positive_weight,
         sum(coalesce(weight, 1) * negative / chance) AS negative_weight
-    FROM ({_ROWS}) AS weighed WHERE draw < chance GROUP BY {{inputs}} ORDER BY campaign, min(file), min(line)"""
+    FROM ({_ROWS_SQL}) AS weighed WHERE draw < chance
+    GROUP BY {{tally_identity}} ORDER BY campaign, min(file), min(line)"""
 
 
 @dataclass
-class _Totals:
-    """One campaign's rows. `seen` counts their impressions, and `traffic` what those stand for."""
+class _CampaignTotals:
+    """The sums over one campaign's rows, before any sampling.
+
+    Attributes:
+        files: The numbers of the files that have its rows.
+        impressions: Those in its rows. `traffic` is what they stand for, by their weights.
+    """
 
     files: list[int]
     rows: int = 0
-    seen: float = 0.0
+    impressions: float = 0.0
     positives: float = 0.0
     traffic: float = 0.0
 
 
+def read_impressions(space: Workspace, paths: Sequence[Path], goal: Goal | None = None) -> Iterator[Counts]:
+    """Read the files, and yield each campaign's counts to train on, in name order."""
+    space.read(impressions=paths)
+    yield from count_impressions(space, choose_goal(space, goal), training=True)
+
+
 def choose_goal(space: Workspace, goal: Goal | None) -> Goal:
-    """The goal that was asked for; or conversions if the impressions that were read have them, and else clicks."""
+    """Return the goal that was asked for. The default is conversion if the impressions have it, and otherwise click."""
     if goal is None:
         goal = "conversion" if space.has("impressions", "conversions") else "click"
         if goal == "conversion" and space.has("impressions", "clicks"):
@@ -60,80 +87,92 @@ def choose_goal(space: Workspace, goal: Goal | None) -> Goal:
     return goal
 
 
-def read_impressions(space: Workspace, paths: Sequence[Path], goal: Goal | None = None) -> Iterator[Counts]:
-    """Each campaign's counts to train on, in name order."""
-    space.read(impressions=paths)
-    yield from count_impressions(space, choose_goal(space, goal), training=True)
-
-
 def count_impressions(space: Workspace, goal: Goal, *, training: bool) -> Iterator[Counts]:
     """Count the impressions that were read. For `training`, rare values are dropped and a large log is sampled."""
-    engine, accounts, outcome = space.engine, space.accounts["impressions"], OUTCOME_COLUMNS[goal]
+    engine = space.engine
+    accounts = space.accounts["impressions"]
+    outcome = OUTCOME_COLUMNS[goal]
     for account in accounts:
         if outcome not in account.columns:
             note(f"Warning: {account.file} has no column of {outcome}, so its rows are left out.")
-    totals = _totals(engine, outcome)
+    totals = _campaign_totals(engine, outcome)
     if not totals:
         raise BidscoreError(f"no row of the impressions has {outcome}")
+
     fields = logged_fields(space)
-    common = _common_values(engine, fields, totals) if training else {}
-    engine.put("sampling", _sampling_rates(totals, sampled=training))
+    common_values = _common_values(engine, fields, totals) if training else {}
+    engine.put("sampling", _sampling_rates(totals, may_sample=training))
     columns = tally_columns_sql(fields)
-    sql = _TALLIES.format(outcome=outcome, columns=", ".join(columns), inputs=ordinals(len(columns) + 2))
-    for campaign, table in by_campaign(_without_rare(batch, common) for batch in engine.batches(sql)):
-        own = totals[campaign]
-        logged = [field.name for field in fields if any(field.name in accounts[file].columns for file in own.files)]
-        counts = from_rows(campaign, table, logged)
-        # Neither sampling nor a row with more outcomes than impressions may move the base rate.
-        negative_weight = counts.tallies["negative_weight"]
-        if negative_weight.any():
-            negative_weight *= max(own.traffic - counts.tallies["positive_weight"].sum(), 0) / negative_weight.sum()
+    tally_identity = first_columns_sql(len(columns) + 2)  # those columns, with the campaign and the domain
+    sql = _TALLIES_SQL.format(outcome=outcome, columns=", ".join(columns), tally_identity=tally_identity)
+    batches = (_without_rare_values(batch, common_values) for batch in engine.batches(sql))
+    for campaign, table in by_campaign(batches):
+        # A field of the campaign's files is kept even if it is empty, since campaigns are pooled by their fields.
+        file_columns = {column for file in totals[campaign].files for column in accounts[file].columns}
+        counts = to_counts(campaign, table, [field.name for field in fields if field.name in file_columns])
+        _scale_negatives(counts.tallies, totals[campaign].traffic)
         yield replace(counts, goal=goal)
 
 
 def logged_fields(space: Workspace) -> list[Field]:
-    """The fields that the impressions that were read have a column for, or that the reader filled from another."""
-    counts = ", ".join(f'count("{field.name}") AS "{field.name}"' for field in FIELDS)
-    (filled,) = space.engine.fetch(f"SELECT {counts} FROM impressions").to_pylist()
-    return [field for field in FIELDS if filled[field.name] or space.has("impressions", field.name)]
+    """Return the fields that the impressions have a column for, or that the reader filled from another column."""
+    counts_sql = ", ".join(f'count("{field.name}") AS "{field.name}"' for field in FIELDS)
+    (filled_rows,) = space.engine.fetch(f"SELECT {counts_sql} FROM impressions").to_pylist()
+    return [field for field in FIELDS if filled_rows[field.name] or space.has("impressions", field.name)]
 
 
-def _totals(engine: Engine, outcome: str) -> dict[str, _Totals]:
-    totals: dict[str, _Totals] = {}
-    for row in engine.fetch(_TOTALS.format(outcome=outcome)).to_pylist():
-        own = totals.setdefault(row["campaign"], _Totals([]))
-        own.files.append(row["file"])
-        own.rows += row["n"]
-        own.seen += row["seen"]
-        own.positives += row["positives"]
-        own.traffic += row["traffic"]
+def _campaign_totals(engine: Engine, outcome: str) -> dict[str, _CampaignTotals]:
+    totals: dict[str, _CampaignTotals] = {}
+    for row in engine.fetch(_TOTALS_SQL.format(outcome=outcome)).to_pylist():
+        campaign = totals.setdefault(row["campaign"], _CampaignTotals(files=[]))
+        campaign.files.append(row["file"])
+        campaign.rows += row["n"]
+        campaign.impressions += row["seen"]
+        campaign.positives += row["positives"]
+        campaign.traffic += row["traffic"]
     return totals
 
 
-def _sampling_rates(totals: dict[str, _Totals], *, sampled: bool) -> Any:
-    """The chance, for each of its impressions, that a row with no outcome is kept."""
-    rates = [1e9] * len(totals)
-    if sampled and sum(each.rows for each in totals.values()) > MAX_ROWS:
-        positives = max(sum(each.positives for each in totals.values()), 1)
-        ratio = max(MAX_ROWS / positives - 1, _NEGATIVES_PER_POSITIVE)
-        rates = [max(ratio * each.positives, _MIN_NEGATIVES) / max(each.seen, 1) for each in totals.values()]
+def _sampling_rates(totals: dict[str, _CampaignTotals], *, may_sample: bool) -> Any:
+    """Return a table of each campaign's sampling rate, chosen so that about MAX_ROWS rows are kept in all."""
+    campaigns = totals.values()
+    rates = [_KEEP_EVERY_ROW] * len(campaigns)
+    if may_sample and sum(campaign.rows for campaign in campaigns) > MAX_ROWS:
+        all_positives = max(sum(campaign.positives for campaign in campaigns), 1)
+        negatives_per_positive = max(MAX_ROWS / all_positives - 1, _MIN_NEGATIVES_PER_POSITIVE)
+        for index, campaign in enumerate(campaigns):
+            negatives = max(negatives_per_positive * campaign.positives, _MIN_SAMPLED_NEGATIVES)
+            rates[index] = negatives / max(campaign.impressions, 1)
     return pa.table({"campaign": list(totals), "rate": rates})
 
 
-def _common_values(engine: Engine, fields: Sequence[Field], totals: dict[str, _Totals]) -> dict[str, Any]:
-    """Each field's values that are common enough to learn from, and not to point at one person."""
-    mean_weight = sum(each.traffic for each in totals.values()) / max(sum(each.seen for each in totals.values()), 1)
-    least = max(MIN_IMPRESSIONS / max(mean_weight, 1), MIN_ROWS)
-    # A banded value is learnt together with its neighbours.
-    return {
-        field.name: engine.fetch(_COMMON.format(field.name, least))[0].combine_chunks()
-        for field in fields
-        if not field.banded
-    }
+def _scale_negatives(tallies: Records, traffic: float) -> None:
+    """Scale the negatives' weights in place, so that both classes add up to exactly `traffic`.
+
+    Then neither sampling nor a row with more outcomes than impressions moves the base rate.
+    """
+    negative_weight = tallies["negative_weight"]
+    if negative_weight.any():
+        negative_weight *= max(traffic - tallies["positive_weight"].sum(), 0) / negative_weight.sum()
 
 
-def _without_rare(batch: Any, common: dict[str, Any]) -> Any:
+def _common_values(engine: Engine, fields: Sequence[Field], totals: dict[str, _CampaignTotals]) -> dict[str, Any]:
+    """Return each field's values that are common enough to learn from, and too common to identify one person."""
+    traffic = sum(campaign.traffic for campaign in totals.values())
+    impressions = sum(campaign.impressions for campaign in totals.values())
+    mean_weight = traffic / max(impressions, 1)
+    min_impressions = max(_MIN_VALUE_IMPRESSIONS / max(mean_weight, 1), _MIN_VALUE_ROWS)
+    common_values = {}
+    for field in fields:
+        if not field.banded:  # a banded value is learnt together with its neighbours, however rare it is
+            sql = _COMMON_VALUES_SQL.format(field=field.name, min_impressions=min_impressions)
+            common_values[field.name] = engine.fetch(sql)[field.name].combine_chunks()
+    return common_values
+
+
+def _without_rare_values(batch: Any, common_values: dict[str, Any]) -> Any:
+    """Blank the values that are not common. Their rows stay."""
     columns = {name: batch[name] for name in batch.column_names}
-    for name, values in common.items():
+    for name, values in common_values.items():
         columns[name] = pc.if_else(pc.is_in(columns[name], values), columns[name], None)
     return pa.record_batch(columns)

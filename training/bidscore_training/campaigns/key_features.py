@@ -1,4 +1,8 @@
-"""What can be said of an inventory key without examples: its embedding, or else the grams of its spelling."""
+"""What is known of an inventory key without any examples: its embedding, or else the n-grams of its spelling.
+
+Either gives each key a row x of features. A campaign's name weights w turn that into the key's name logit, x · w,
+which is how the campaign can score a key that it has no examples of.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,71 +12,111 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float32s, Float64s, Int32s, Int64s, Ints
 from bidscore.features.encoding import Encoder, nearest, positions
 from bidscore.features.hashing import fingerprints, gram_features
 from bidscore.features.terms import INVENTORY, features
 from bidscore.store.manifest import Hashing, Part
 from bidscore_training.numbering import number_distinct
 
-_COMMON_GRAM_DAMPING = 0.15  # a gram in n keys is scaled by n to the minus this, so that .com counts for little
-_MIN_GRAM_WEIGHT = 0.05  # smaller ones are most of the grams, and change no score by much
+# In a fit, a gram that n keys have is scaled by n ** -_COMMON_GRAM_DAMPING, so that ".com" counts for little.
+_COMMON_GRAM_DAMPING = 0.15
+_MIN_GRAM_WEIGHT = 0.05  # most grams have smaller weights, which change no score by much and are not kept
 _KEYS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
 class FeatureSource:
-    """An embedding snapshot, with its part in the store and a function for its vectors; or no embedding."""
+    """Where keys' features come from: one snapshot of the embedding, or no embedding.
+
+    Attributes:
+        encoder: Says which keys were learnt from visits, and whether spelling is used.
+        part: The embedding's files in the store.
+        vectors: Gives the embedding of each of some keys.
+    """
 
     encoder: Encoder
     part: Part | None = None
-    vectors: Callable[[Sequence[str]], Floats] | None = None
-
-    @property
-    def identity(self) -> tuple[str | None, bool]:
-        """Heads that were fitted on one source are right for any other with the same identity."""
-        return self.part.id if self.part else None, self.encoder.names
+    vectors: Callable[[Sequence[str]], Float32s] | None = None
 
     @classmethod
     def without_embedding(cls, *, names: bool) -> "FeatureSource":
+        """Return a source that has learnt no key. With `names`, it gives the grams of their spelling."""
         return cls(Encoder(Hashing(), np.empty(0, np.uint64), names))
+
+    @property
+    def identity(self) -> tuple[str | None, bool]:
+        """A value that is equal for sources that give the same features, so that heads need no refitting."""
+        part_id = self.part.id if self.part else None
+        return part_id, self.encoder.names
 
 
 @dataclass(frozen=True)
 class NameWeights:
-    """Weights on the embedding, or on `grams`, which are sorted features. These attribute names are stored."""
+    """Weights on the embedding, or on the grams of the spelling. These attribute names are stored.
 
-    dense: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
-    grams: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    gram_weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    Attributes:
+        dense: A weight for each dimension of the embedding, or none.
+        grams: The features of the grams that have weights, sorted.
+        gram_weights: The weight of each of those.
+    """
+
+    dense: Float32s = field(default_factory=lambda: np.zeros(0, np.float32))
+    grams: Int64s = field(default_factory=lambda: np.zeros(0, np.int64))
+    gram_weights: Float32s = field(default_factory=lambda: np.zeros(0, np.float32))
 
     def times(self, factor: float) -> "NameWeights":
+        """Return these weights, each multiplied by `factor`."""
         return NameWeights(self.dense * np.float32(factor), self.grams, self.gram_weights * np.float32(factor))
 
     def plus_dense(self, other: "NameWeights") -> "NameWeights":
-        """These weights, with the other's on the embedding added."""
+        """Return these weights, with the other's weights on the embedding added."""
         if not len(other.dense):
             return self
-        return replace(self, dense=self.dense + other.dense if len(self.dense) else other.dense)
+        if not len(self.dense):
+            return replace(self, dense=other.dense)
+        return replace(self, dense=self.dense + other.dense)
 
 
 class Design(NamedTuple):
-    """A matrix with a row for each of some keys. When it is sparse, `grams` has each column's feature."""
+    """The design matrix of a regression on some keys' features, with a row for each key.
+
+    Attributes:
+        matrix: A dense array of embeddings, or a sparse matrix of grams.
+        grams: For a matrix of grams, each column's feature.
+        column_scales: What each column of grams has been multiplied by.
+    """
 
     matrix: Any
-    grams: Ints | None = None
-    column_scales: Floats | float = 1.0
+    grams: Int64s | None = None
+    column_scales: Float32s | float = 1.0
 
-    def weights(self, fitted: Floats) -> NameWeights:
+    def weights(self, fitted: Float64s) -> NameWeights:
+        """Turn the coefficients that were fitted to the matrix's columns into name weights."""
         if self.grams is None:
             return NameWeights(dense=fitted.astype(np.float32))
-        fitted = fitted * self.column_scales
-        kept = np.abs(fitted) >= _MIN_GRAM_WEIGHT
-        return NameWeights(grams=self.grams[kept], gram_weights=fitted[kept].astype(np.float32))
+        gram_weights = fitted * self.column_scales
+        is_kept = np.abs(gram_weights) >= _MIN_GRAM_WEIGHT
+        return NameWeights(grams=self.grams[is_kept], gram_weights=gram_weights[is_kept].astype(np.float32))
+
+
+class _GramMatrix(NamedTuple):
+    """A sparse matrix with a row for each key, and the features of its columns, which are sorted."""
+
+    matrix: Any
+    grams: Int64s
 
 
 class KeyFeatures:
-    """The features of every key that some campaign has, worked out once. Keys are addressed by their numbers."""
+    """The features of every key that some campaign has, worked out once.
+
+    Attributes:
+        keys: The distinct keys. A key's position here is its number, which indexes each array below.
+        inventory: The feature that each key's own weight is stored under.
+        guessed: Whether only spelling is known of a key, because neither it nor a parent was learnt from visits.
+        vectors: Each key's embedding. With no embedding there are no columns.
+        uses_grams: Whether name weights are on grams, as they are when spelling is on and there is no embedding.
+    """
 
     def __init__(self, source: FeatureSource, keys: Iterable[str]) -> None:
         self.source = source
@@ -80,49 +124,55 @@ class KeyFeatures:
         self.keys = list(self._numbers)
         self.inventory = features(INVENTORY, self.keys)
         encoder = source.encoder
-        prints = fingerprints(self.keys, encoder.hashing.seed)
-        vector_keys, _ = nearest(self.keys, prints, encoder.learnt, encoder.hashing.seed)
-        # A guess rests on spelling, since neither the key nor a parent was learnt from visits.
-        self.guessed = np.array([bool(key) and not learnt for key, learnt in zip(self.keys, vector_keys, strict=True)])
+        seed = encoder.hashing.seed
+        learnt_keys, _ = nearest(self.keys, fingerprints(self.keys, seed), encoder.learnt, seed)
+        self.guessed = np.array([bool(key) and not learnt for key, learnt in zip(self.keys, learnt_keys, strict=True)])
         self.vectors = source.vectors(self.keys) if source.vectors else np.zeros((len(self.keys), 0), np.float32)
         self.uses_grams = encoder.names and source.vectors is None
 
-    def numbers(self, keys: Sequence[str]) -> Ints:
+    def numbers(self, keys: Sequence[str]) -> Int32s:
+        """Return the number of each of these keys."""
         return np.fromiter(map(self._numbers.__getitem__, keys), np.int32, len(keys))
 
     def design(self, numbers: Ints) -> Design:
+        """Return the design matrix of the keys with these numbers. Grams that none of them has get no column."""
         if not self.uses_grams:
             return Design(self.vectors[numbers])
-        matrix, grams = self._grams
-        rows = matrix[numbers]
-        used, columns = number_distinct(rows.indices)
-        scales = np.bincount(columns).astype(np.float32) ** -_COMMON_GRAM_DAMPING
-        entries = rows.data * scales[columns], columns, rows.indptr
-        return Design(sparse.csr_array(entries, (len(numbers), len(used))), grams[used], scales)
+        rows = self._all_grams.matrix[numbers]
+        used_columns, new_columns = number_distinct(rows.indices)
+        scales = np.bincount(new_columns).astype(np.float32) ** -_COMMON_GRAM_DAMPING
+        entries = rows.data * scales[new_columns]
+        matrix = sparse.csr_array((entries, new_columns, rows.indptr), (len(numbers), len(used_columns)))
+        return Design(matrix, self._all_grams.grams[used_columns], scales)
 
-    def logits(self, weights: NameWeights, numbers: Ints) -> Floats:
+    def logits(self, weights: NameWeights, numbers: Ints) -> Float64s:
+        """Return the name logit that these weights give to each of the keys with these numbers."""
         if len(weights.dense):
             return (self.vectors[numbers] @ weights.dense).astype(np.float64)
         if not len(weights.grams):
             return np.zeros(len(numbers))
-        matrix, grams = self._grams
-        columns = positions(grams, weights.grams)
-        known = columns >= 0
-        rows = matrix[numbers]
-        place = positions(columns[known], rows.indices)
-        rows.data *= np.append(weights.gram_weights[known], np.float32(0))[place]
+        column_of_weight = positions(self._all_grams.grams, weights.grams)
+        has_column = column_of_weight >= 0
+        rows = self._all_grams.matrix[numbers]
+        weight_of_entry = positions(column_of_weight[has_column], rows.indices)
+        # A gram with no weight has position -1, which picks the appended zero.
+        rows.data *= np.append(weights.gram_weights[has_column], np.float32(0))[weight_of_entry]
         return rows.sum(axis=1, dtype=np.float64)
 
     @cached_property
-    def _grams(self) -> tuple[Any, Ints]:
-        """A sparse matrix of keys by grams, and the sorted features of its columns."""
-        pieces, scales, lengths = [], [], []
+    def _all_grams(self) -> _GramMatrix:
+        """Every key's grams. Each entry of a row is one over the square root of the key's number of grams."""
+        gram_batches = []
+        scale_batches = []
+        count_batches = []
         for start in range(0, len(self.keys), _KEYS_AT_ONCE):
-            grams, scale = gram_features(self.keys[start : start + _KEYS_AT_ONCE])
-            pieces.append(grams[grams != 0])
-            scales.append(scale)
-            lengths.append(np.count_nonzero(grams, axis=1))
-        distinct, columns = number_distinct(np.concatenate(pieces))
-        length = np.concatenate(lengths)
-        entries = np.repeat(np.concatenate(scales), length), columns, np.append(0, length.cumsum()).astype(np.int32)
-        return sparse.csr_array(entries, (len(self.keys), len(distinct))), distinct
+            padded_grams, scales = gram_features(self.keys[start : start + _KEYS_AT_ONCE])
+            gram_batches.append(padded_grams[padded_grams != 0])
+            scale_batches.append(scales)
+            count_batches.append(np.count_nonzero(padded_grams, axis=1))
+        grams, columns = number_distinct(np.concatenate(gram_batches))
+        grams_per_key = np.concatenate(count_batches)
+        entries = np.repeat(np.concatenate(scale_batches), grams_per_key)
+        row_starts = np.append(0, grams_per_key.cumsum()).astype(np.int32)
+        matrix = sparse.csr_array((entries, columns, row_starts), (len(self.keys), len(grams)))
+        return _GramMatrix(matrix, grams)

@@ -1,14 +1,23 @@
-"""Logistic regression on features of a domain, plus one weight for each domain, with cross-validated penalties.
+"""Ridge logistic regression on the features of keys, in which each key also has a weight of its own.
 
-    logit = intercept + features · weights + the domain's own weight
+For key k, with features xₖ, yₖ positives and nₖ examples in all:
 
-Examples collapse to counts per domain. Each own weight is then a problem in one dimension, which is solved exactly, so
-Newton's method has only the other weights to find. Arrays have one column for each fit, and all fits move together.
+    zₖ = offsetₖ + b + xₖ · w + uₖ
+
+    cost = Σₖ [nₖ · log(1 + exp(zₖ)) - yₖ · zₖ] + λ_features · |w|² / 2 + λ_own · Σₖ uₖ² / 2
+
+Here zₖ is the key's logit, b the intercept, w the features' weights, uₖ the key's own weight, and each λ a penalty.
+The fit finds the b, w and u with the least cost. That is the most probable fit when uₖ is normal with variance 1/λ_own.
+
+Given b and w, each uₖ is a problem in one dimension, which `own_weights` solves by itself. So Newton's method has
+only b and w to find, however many keys there are.
+
+Several fits run at once, as the folds of cross-validation do. Arrays have a row for each key and a column for each fit.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,21 +26,29 @@ from scipy import sparse
 from scipy.linalg import cho_solve, cholesky
 from scipy.special import expit
 
-from bidscore.arrays import Floats
+from bidscore.arrays import Float32s, Float64s
 
-FEATURE_PENALTIES = tuple(1000 / 3**step for step in range(10))
-OWN_PENALTIES = (30.0, 10.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.1)
-SEARCH_TOLERANCE = 0.5  # in log likelihood
-_FINAL_TOLERANCE = 1e-3
+SEARCH_TOLERANCE = 0.5  # in log likelihood: loose, but close enough to compare penalties
+PSEUDO_COUNT = 0.1  # added to each class of a starting rate, so that its logit is finite
+_INTERCEPT_PENALTY = 1e-6  # only to keep the Hessian invertible
 _MAX_NEWTON_STEPS = 50
-_STEPS_PER_HESSIAN = 3
-_MAX_CONJUGATE_STEPS = 12
+_STEPS_PER_HESSIAN = 3  # a dense Hessian is costly and changes slowly, so it is reused
+# The Hessian is summed in single precision, whose rounding can exceed a weak penalty on a very large campaign.
+_HESSIAN_DAMPING = 1e-5
+_COST_ROUNDING = 1e-6  # a relative rise in cost that is too small to mean that a step was too long
 _MIN_STEP_SIZE = 1e-4
-_WORTH_A_WEAKER_PENALTY = 2.0  # in log likelihood; later traffic differs, which favours the stronger
+_MAX_CONJUGATE_STEPS = 12
+_CONJUGATE_TOLERANCE = 0.01  # of the first squared residual; a rough step will do, since more follow
+_TINY = 1e-30  # keeps a divisor above zero
+_MAX_LOGIT = 50  # keeps exp from overflowing
+_LOGIT_TOLERANCE = 1e-2  # for a key's own weight, and for a line's shift and slope
+_MAX_OWN_WEIGHT_STEPS = 100
+_MAX_OWN_WEIGHT_STEP = 2.0
+_MIN_EXAMPLES = 1e-9  # a key with less than this has none, apart from rounding
 
 
 class Penalties(NamedTuple):
-    """An infinite `own` penalty means that domains have no weights of their own."""
+    """The two λ of the cost. An infinite `own` means that keys have no weights of their own."""
 
     features: float
     own: float
@@ -39,203 +56,215 @@ class Penalties(NamedTuple):
 
 @dataclass(frozen=True)
 class Fits:
-    """`weights` has the intercept as its last row. `shared` is each domain's logit without its `own` weight."""
+    """Several fits of one problem, with a column for each.
 
-    weights: Floats
-    shared: Floats
-    own: Floats
+    Attributes:
+        weights: A row for each feature's weight, and last the intercept.
+        feature_logits: Each key's logit without its own weight.
+        own: Each key's own weight.
+    """
+
+    weights: Float64s
+    feature_logits: Float64s
+    own: Float64s
 
     @property
-    def logits(self) -> Floats:
-        return self.shared + self.own
+    def logits(self) -> Float64s:
+        """Each key's whole logit."""
+        return self.feature_logits + self.own
+
+    def mean(self) -> "Fits":
+        """Return one fit that is the mean of these."""
+        return Fits(
+            self.weights.mean(axis=1, keepdims=True),
+            self.feature_logits.mean(axis=1, keepdims=True),
+            self.own.mean(axis=1, keepdims=True),
+        )
 
 
 class Problem:
-    """`features` has a row for each domain, as a dense array or a sparse matrix. `offset` is added to every logit."""
+    """The features of some keys, ready to be fitted to any counts.
 
-    def __init__(self, features: Any, offset: Floats | float = 0.0) -> None:
+    Args:
+        features: A row for each key, as a dense array or a sparse matrix.
+        offset: A fixed part of each key's logit.
+    """
+
+    def __init__(self, features: Any, offset: Float64s | float = 0.0) -> None:
+        self.feature_count: int = features.shape[1]
         self._offset = np.reshape(offset, (-1, 1))
-        ones = np.ones((features.shape[0], 1), np.float32)
         self._is_sparse = sparse.issparse(features)
+        intercept_column = np.ones((features.shape[0], 1), np.float32)
         if self._is_sparse:
-            self._centre = np.zeros(features.shape[1])
-            self._x = sparse.hstack([features, sparse.csr_array(ones)], format="csr")
+            self._centre = np.zeros(self.feature_count)  # centring would make the matrix dense
+            self._x = sparse.hstack([features, sparse.csr_array(intercept_column)], format="csr")
         else:
             self._centre = features.mean(axis=0)
-            self._x = np.hstack([features - self._centre, ones]).astype(np.float32, copy=False)
+            self._x = np.hstack([features - self._centre, intercept_column]).astype(np.float32, copy=False)
 
-    def start(self, positive: Floats, negative: Floats) -> Fits:
-        """Fits that know only the base rate."""
-        weights = np.zeros((self._x.shape[1], positive.shape[1]))
-        weights[-1] = np.log((positive.sum(axis=0) + 0.1) / (negative.sum(axis=0) + 0.1)) - self._offset.mean()
-        return Fits(weights, self._times(weights) + self._offset, np.zeros(positive.shape))
+    def start(self, positive: Float64s, negative: Float64s) -> Fits:
+        """Return fits that know only the base rate, for `solve` to start from."""
+        base_logits = np.log((positive.sum(axis=0) + PSEUDO_COUNT) / (negative.sum(axis=0) + PSEUDO_COUNT))
+        weights = np.zeros((self.feature_count + 1, positive.shape[1]))
+        weights[-1] = base_logits - self._offset.mean()
+        return Fits(weights, self._features_times(weights) + self._offset, np.zeros(positive.shape))
 
-    def intercept_and_weights(self, fits: Fits) -> tuple[float, Floats]:
-        """The first fit, on the features as they were given."""
+    def intercept_and_weights(self, fits: Fits) -> tuple[float, Float64s]:
+        """Return b and w of the first fit, for the features as they were given, before they were centred."""
         weights = fits.weights[:-1, 0]
         return float(fits.weights[-1, 0] - self._centre @ weights), weights
 
-    def solve(self, fits: Fits, positive: Floats, negative: Floats, penalties: Penalties, tolerance: float) -> Fits:
-        """Damped Newton steps from `fits`, until one promises to gain less than `tolerance`."""
+    def solve(self, fits: Fits, positive: Float64s, negative: Float64s, penalties: Penalties, tolerance: float) -> Fits:
+        """Minimise the cost by Newton's method from `fits`, until a step promises to gain less than `tolerance`."""
         total = positive + negative
-        ridge = np.append(np.full(len(fits.weights) - 1, penalties.features), 1e-6)[:, None]
-        variance = 1 / penalties.own
+        ridge = np.append(np.full(self.feature_count, penalties.features), _INTERCEPT_PENALTY)[:, None]
+        own_variance = 1 / penalties.own
 
-        def moved(weights: Floats, shared: Floats, start: Floats) -> tuple[Fits, Floats]:
-            own, cost = own_weights(shared, start, variance, positive, total)
-            return Fits(weights, shared, own), cost + (ridge * weights**2).sum(axis=0) / 2
+        def with_best_own(weights: Float64s, feature_logits: Float64s, start: Float64s) -> tuple[Fits, Float64s]:
+            """Return the fits that have these weights and the best own weights for them, and each one's cost."""
+            own, cost = own_weights(feature_logits, start, own_variance, positive, total)
+            return Fits(weights, feature_logits, own), cost + (ridge * weights**2).sum(axis=0) / 2
 
-        fits, cost = moved(fits.weights, fits.shared, fits.own)
-        for number in range(_MAX_NEWTON_STEPS):
+        fits, cost = with_best_own(fits.weights, fits.feature_logits, fits.own)
+        for iteration in range(_MAX_NEWTON_STEPS):
             probability = expit(fits.logits)
+            # This is the gradient of minus the cost, so it points the way to go.
             gradient = self._x.T @ (positive - total * probability).astype(np.float32) - ridge * fits.weights
-            if self._is_sparse or number % _STEPS_PER_HESSIAN == 0:
+            if self._is_sparse or iteration % _STEPS_PER_HESSIAN == 0:
                 information = total * probability * (1 - probability)
-                # An own weight takes up part of any move, which flattens the curve for the others.
-                direction = self._inverse_hessian(information / (1 + information * variance), ridge)
-            step = direction(gradient)
-            change = self._times(step)
+                # A key's own weight takes up part of any move, which flattens the cost's curve for the other weights.
+                curvature = information / (1 + information * own_variance)
+                inverse_hessian = self._inverse_hessian(curvature, ridge)
+            step = inverse_hessian(gradient)
+            logit_step = self._features_times(step)
+
+            # Halve the step of each fit whose cost it raises.
             size = np.ones(len(cost))
             while True:
-                trial, trial_cost = moved(fits.weights + size * step, fits.shared + size * change, fits.own)
-                worse = (trial_cost > cost + 1e-6 * np.abs(cost)) & (size > _MIN_STEP_SIZE)
-                if not worse.any():
+                trial, trial_cost = with_best_own(
+                    fits.weights + size * step, fits.feature_logits + size * logit_step, fits.own
+                )
+                is_too_long = (trial_cost > cost + _COST_ROUNDING * np.abs(cost)) & (size > _MIN_STEP_SIZE)
+                if not is_too_long.any():
                     break
-                size[worse] /= 2
-            fits, cost = trial, trial_cost
-            if (size * (gradient * step).sum(axis=0)).mean() < tolerance:
+                size[is_too_long] /= 2
+            fits = trial
+            cost = trial_cost
+
+            promised_gains = size * (gradient * step).sum(axis=0)
+            if promised_gains.mean() < tolerance:
                 break
         return fits
 
-    def _inverse_hessian(self, curvature: Floats, ridge: Floats) -> Callable[[Floats], Floats]:
+    def _inverse_hessian(self, curvature: Float64s, ridge: Float64s) -> Callable[[Float64s], Float64s]:
+        """Return a function from gradients to Newton steps. The Hessian is xᵀ · diag(curvature) · x + diag(ridge)."""
         if self._is_sparse:
-            return lambda gradient: _conjugate_gradients(self._x, curvature, ridge, gradient)
+            single_curvature = curvature.astype(np.float32)
+            single_ridge = ridge.astype(np.float32)
+            return lambda gradient: _conjugate_gradients(self._x, single_curvature, single_ridge, gradient)
         # The fits have most of their data in common, so one Hessian serves them all.
         scaled = self._x * np.sqrt(curvature.mean(axis=1, keepdims=True)).astype(np.float32)
         hessian = scaled.T @ scaled + np.diag(ridge[:, 0])
-        # The product is in single precision, whose rounding can exceed a weak penalty on a very large campaign.
-        factor = cholesky(hessian + np.diag(hessian.diagonal() * 1e-5), lower=True, check_finite=False)
-        return lambda gradient: cho_solve((factor, True), gradient, check_finite=False)
+        damped = hessian + np.diag(hessian.diagonal() * _HESSIAN_DAMPING)
+        lower_factor = cholesky(damped, lower=True, check_finite=False)
+        return lambda gradient: cho_solve((lower_factor, True), gradient, check_finite=False)
 
-    def _times(self, weights: Floats) -> Floats:
+    def _features_times(self, weights: Float64s) -> Float64s:
         return (self._x @ weights.astype(np.float32)).astype(np.float64)
 
 
-@dataclass(frozen=True)
-class CrossValidated:
-    """
-    Attributes:
-        fit: On all the examples.
-        held_out: Each domain's logit in the fit that lacked each fold.
-        untuned: The same at the penalties that the search started from, which no held-out example had a say in.
-    """
-
-    fit: Fits
-    penalties: Penalties
-    held_out: Floats
-    untuned: Floats
-
-
-def cross_validate(problem: Problem, positive: Floats, negative: Floats, *, own: bool = True) -> CrossValidated:
-    """Walk downhill in held-out loss along each penalty in turn, until neither moves. Each column is a fold."""
-    all_positive = positive.sum(axis=1, keepdims=True)
-    all_negative = negative.sum(axis=1, keepdims=True)
-    training = np.maximum(all_positive - positive, 0), np.maximum(all_negative - negative, 0)
-    fits = problem.start(*training)
-    grid = FEATURE_PENALTIES if len(fits.weights) > 1 else (1.0,), OWN_PENALTIES if own else (math.inf,)
-
-    def validated(start: Fits, place: tuple[int, int]) -> tuple[Fits, float]:
-        solved = problem.solve(start, *training, Penalties(grid[0][place[0]], grid[1][place[1]]), SEARCH_TOLERANCE)
-        return solved, log_loss(solved.logits, positive, negative)
-
-    best = len(grid[0]) // 2, len(grid[1]) // 2
-    fits, loss = validated(fits, best)
-    untuned = fits.logits
-    tried = {best}
-    earlier = None
-    while best != earlier:
-        earlier = best
-        for step in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-            while (near := (best[0] + step[0], best[1] + step[1])) not in tried:
-                tried.add(near)
-                if not (0 <= near[0] < len(grid[0]) and 0 <= near[1] < len(grid[1])):
-                    break
-                near_fits, near_loss = validated(fits, near)
-                if near_loss < loss - (_WORTH_A_WEAKER_PENALTY if sum(step) > 0 else 0):
-                    best, fits, loss = near, near_fits, near_loss
-    penalties = Penalties(grid[0][best[0]], grid[1][best[1]])
-    mean = replace(fits, **{name: each.mean(axis=1, keepdims=True) for name, each in vars(fits).items()})
-    return CrossValidated(
-        problem.solve(mean, all_positive, all_negative, penalties, _FINAL_TOLERANCE), penalties, fits.logits, untuned
-    )
-
-
-def log_loss(logits: Floats, positive: Floats, negative: Floats) -> float:
-    return float(((positive + negative) * np.log1p(np.exp(np.minimum(logits, 50))) - positive * logits).sum())
+def log_loss(logits: Float64s, positive: Float64s, negative: Float64s) -> float:
+    """Return minus the log likelihood of these counts at these logits. It is a sum, not a mean."""
+    softplus = np.log1p(np.exp(np.minimum(logits, _MAX_LOGIT)))
+    return float(((positive + negative) * softplus - positive * logits).sum())
 
 
 class Line(NamedTuple):
+    """The line logit = shift + slope · x, with the standard error of its slope."""
+
     shift: float
     slope: float
     slope_error: float
 
 
 def fit_line(
-    x: Floats, offset: Floats | float, positive: Floats, negative: Floats, prior: Line, shift_error: float
+    x: Float64s, offset: Float64s | float, positive: Float64s, negative: Float64s, prior: Line, shift_error: float
 ) -> Line:
-    """Fit logit = offset + shift + slope · x, with normal priors around `prior`."""
+    """Fit logit = offset + shift + slope · x to these counts, by Newton's method.
+
+    The shift and the slope have normal priors. Their means are those of `prior`, and their standard deviations are
+    `shift_error` and `prior.slope_error`. With few counts, the result is near the prior.
+    """
     design = np.column_stack([np.ones(len(x)), x])
-    mean = np.array([prior.shift, prior.slope])
-    precision = np.diag([shift_error**-2, prior.slope_error**-2])
+    prior_mean = np.array([prior.shift, prior.slope])
+    prior_precision = np.diag([shift_error**-2, prior.slope_error**-2])
     total = positive + negative
-    line = np.array([prior.shift, 0.0])
+    coefficients = np.array([prior.shift, 0.0])
     for _ in range(_MAX_NEWTON_STEPS):
-        probability = expit(offset + design @ line)
-        covariance = np.linalg.inv(design.T * (total * probability * (1 - probability)) @ design + precision)
-        step = covariance @ (design.T @ (positive - total * probability) - precision @ (line - mean))
-        line += step / max(2 * np.abs(step).max(), 1)
-        if np.abs(step).max() < 1e-2:
+        probability = expit(offset + design @ coefficients)
+        information = total * probability * (1 - probability)
+        covariance = np.linalg.inv(design.T * information @ design + prior_precision)
+        gradient = design.T @ (positive - total * probability) - prior_precision @ (coefficients - prior_mean)
+        step = covariance @ gradient
+        largest_move = np.abs(step).max()
+        coefficients += step / max(2 * largest_move, 1)  # neither moves by more than a half, lest it overshoot
+        if largest_move < _LOGIT_TOLERANCE:
             break
-    return Line(float(line[0]), float(line[1]), math.sqrt(covariance[1, 1]))
+    shift, slope = coefficients.tolist()
+    return Line(shift, slope, slope_error=math.sqrt(covariance[1, 1]))
 
 
-def _conjugate_gradients(x: Any, curvature: Floats, ridge: Floats, gradient: Floats) -> Floats:
-    """Solve (xᵀ · diag(curvature) · x + diag(ridge)) · step = gradient for each column, scaled by the diagonal."""
-    curvature, ridge, residual = (each.astype(np.float32) for each in (curvature, ridge, gradient))
-    scale = 1 / ((x * x).T @ curvature + ridge)
+def _conjugate_gradients(x: Any, curvature: Float32s, ridge: Float32s, gradient: Float64s) -> Float64s:
+    """Roughly solve (xᵀ · diag(curvature) · x + diag(ridge)) · step = gradient, for each column.
+
+    This is the method of conjugate gradients, preconditioned by the matrix's diagonal. It never forms the matrix, which
+    has a row and a column for every gram.
+    """
+    preconditioner = 1 / ((x * x).T @ curvature + ridge)
+    residual = gradient.astype(np.float32)
     step = np.zeros_like(residual)
-    direction = residual * scale
-    size = first_size = np.einsum("ij,ij->j", residual, direction)
+    direction = residual * preconditioner
+    first_error = _column_dots(residual, direction)
+    error = first_error
     for _ in range(_MAX_CONJUGATE_STEPS):
         product = x.T @ (curvature * (x @ direction)) + ridge * direction
-        length = size / np.maximum(np.einsum("ij,ij->j", direction, product), 1e-30)
+        length = error / np.maximum(_column_dots(direction, product), _TINY)
         step += length * direction
         residual -= length * product
-        scaled = residual * scale
-        size, earlier_size = np.einsum("ij,ij->j", residual, scaled), size
-        if (size <= 0.01 * first_size).all():
+        preconditioned = residual * preconditioner
+        previous_error = error
+        error = _column_dots(residual, preconditioned)
+        if (error <= _CONJUGATE_TOLERANCE * first_error).all():
             break
-        direction = scaled + size / np.maximum(earlier_size, 1e-30) * direction
+        direction = preconditioned + error / np.maximum(previous_error, _TINY) * direction
     return step.astype(np.float64)
 
 
+def _column_dots(first: Float32s, second: Float32s) -> Float32s:
+    return np.einsum("ij,ij->j", first, second)
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
-def _own_weight(shared: float, variance: float, positive: float, total: float, start: float) -> float:
-    """The most likely u, for u ~ N(0, variance) and `positive` successes in `total` at logit shared + u."""
+def _own_weight(feature_logit: float, variance: float, positive: float, total: float, start: float) -> float:
+    """Find the most probable u, given u ~ N(0, variance) and `positive` successes in `total` at feature_logit + u.
+
+    That u solves u = variance · (positive - total · p), where p = expit(feature_logit + u). Since p lies between 0 and
+    1, the equation also bounds u. The search takes Newton steps from `start`, and bisects when one leaves the bounds.
+    """
     low = variance * (positive - total)
     high = variance * positive
     u = min(max(start, low), high)
-    for _ in range(100):
-        p = 1 / (1 + math.exp(-shared - u))
-        slope = variance * (positive - total * p) - u
-        step = slope / (1 + variance * total * p * (1 - p))
-        if abs(step) < 1e-2:
+    for _ in range(_MAX_OWN_WEIGHT_STEPS):
+        p = 1 / (1 + math.exp(-feature_logit - u))
+        shortfall = variance * (positive - total * p) - u
+        step = shortfall / (1 + variance * total * p * (1 - p))
+        if abs(step) < _LOGIT_TOLERANCE:
             return u + step
-        if slope > 0:
+        if shortfall > 0:
             low = u
         else:
             high = u
-        u += min(max(step, -2.0), 2.0)
+        u += min(max(step, -_MAX_OWN_WEIGHT_STEP), _MAX_OWN_WEIGHT_STEP)
         if not low <= u <= high:
             u = (low + high) / 2
     return u
@@ -243,19 +272,26 @@ def _own_weight(shared: float, variance: float, positive: float, total: float, s
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def own_weights(
-    shared: Floats, start: Floats, variance: float, positive: Floats, total: Floats
-) -> tuple[Floats, Floats]:
-    """Each domain's best own weight in each fit, and each fit's loss with their penalty."""
-    own = np.zeros(shared.shape)
-    cost = np.zeros(shared.shape[1])
-    for row in range(shared.shape[0]):
-        for fit in range(shared.shape[1]):
-            if total[row, fit] < 1e-9:
+    feature_logits: Float64s, start: Float64s, variance: float, positive: Float64s, total: Float64s
+) -> tuple[Float64s, Float64s]:
+    """Return each key's best own weight in each fit, and each fit's cost without the features' penalty.
+
+    `variance` is 1 / λ_own, and `start` has the own weights to search from.
+    """
+    keys, fits = feature_logits.shape
+    own = np.zeros((keys, fits))
+    cost = np.zeros(fits)
+    for key in range(keys):
+        for fit in range(fits):
+            if total[key, fit] < _MIN_EXAMPLES:
                 continue
             if variance:
-                u = _own_weight(shared[row, fit], variance, positive[row, fit], total[row, fit], start[row, fit])
-                own[row, fit] = u
+                u = _own_weight(
+                    feature_logits[key, fit], variance, positive[key, fit], total[key, fit], start[key, fit]
+                )
+                own[key, fit] = u
                 cost[fit] += u * u / (2 * variance)
-            z = shared[row, fit] + own[row, fit]
-            cost[fit] += total[row, fit] * (max(z, 0.0) + math.log(1 + math.exp(-abs(z)))) - positive[row, fit] * z
+            z = feature_logits[key, fit] + own[key, fit]
+            softplus = max(z, 0.0) + math.log(1 + math.exp(-abs(z)))  # log(1 + exp(z)), with no overflow
+            cost[fit] += total[key, fit] * softplus - positive[key, fit] * z
     return own, cost

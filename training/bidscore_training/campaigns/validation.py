@@ -1,4 +1,18 @@
-"""What held-out examples say of a campaign: its figures, their intervals, and a verdict in plain words."""
+"""Measures a campaign on examples that its fit did not see, and gives a verdict.
+
+Three figures are measured, each with a 95% interval:
+
+- AUC: the chance that a random positive is scored above a random negative, with a tie counting as half.
+- Lift at 1%: the share of the positives that lie in the best-scored 1% of the traffic, over 1%.
+- Gain: the mean over positives of log(predicted lift). For rare outcomes, that is the log likelihood that the model
+  gains over a flat one, for each positive.
+
+The same examples also say how far to trust the fit. They are regressed on their own scores,
+
+    logit of the outcome = shift + slope · (held-out logit - its mean)
+
+and a slope under 1 shows that the scores are spread too widely. The campaign's weights are then shrunk to match.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,18 +22,28 @@ import numpy as np
 from scipy.special import expit, stdtrit
 
 from bidscore.answers import Verdict
-from bidscore.arrays import Array, Flags, Floats, Ints
+from bidscore.arrays import Flags, Float64s, Int64s, Records, sum_by
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.logistic import Line, fit_line
 
+# A campaign needs this many of each class to be fitted and validated.
 MIN_POSITIVES = 10
 MIN_NEGATIVES = 10
+# The shares of the traffic, from the best-scored down, at which the lift curve is measured.
 SHARES = np.array([0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100]) / 100
-_TOP = 0.01
-_CALIBRATION_EDGES = np.array([0.01, 0.03, 0.07, 0.15, 0.3, 0.5, 0.75])
+_TOP_SHARE = 0.01
+_CALIBRATION_EDGES = np.array([0.01, 0.03, 0.07, 0.15, 0.3, 0.5, 0.75])  # shares of the traffic, in the same order
+# A campaign is good when the whole interval of its AUC, or of its lift at 1%, is above these.
 _GOOD_AUC = 0.6
 _GOOD_LIFT = 3.0
+CHANCE_AUC = 0.5
+_MIN_GAIN = 1e-6  # above 0 by more than rounding
+# The upper end of a 95% interval, as a quantile and in standard deviations of the normal distribution.
+_UPPER_QUANTILE = 0.975
 _Z = 1.96
+_VAGUE_ERROR = 10  # the standard deviation of a prior that says next to nothing
+_UNKNOWN_LINE = Line(shift=0, slope=0, slope_error=_VAGUE_ERROR)
+_TINY = 1e-12  # keeps a divisor, or the argument of a logarithm, above zero
 
 
 class Estimate(NamedTuple):
@@ -31,46 +55,49 @@ class Estimate(NamedTuple):
 
     @property
     def margin(self) -> float:
+        """The distance from the figure to the further end of its interval."""
         return max(self.high - self.value, self.value - self.low)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Examples, each scored by a model that was not fitted on it.
+    """Tallies, each scored by a model that was not fitted on it.
 
     Attributes:
         tallies: Their day, group and totals, as in Counts.
-        logits: True logits, after any correction for sampling.
+        logits: Their scores, after any correction for sampling.
         folds: Which model scored each. Scores are compared only within a fold.
         grouped: Whether examples of one group depend on each other.
-        sources: Where each came from among the campaign's tallies.
+        sources: Each one's position among the campaign's tallies.
     """
 
-    tallies: Array
-    logits: Floats
-    folds: Ints
+    tallies: Records
+    logits: Float64s
+    folds: Int64s
     grouped: bool
-    sources: Ints
+    sources: Int64s
 
-    def where(self, chosen: Flags | Ints) -> "HeldOut":
+    def where(self, chosen: Flags) -> "HeldOut":
+        """Return only the chosen tallies."""
         return HeldOut(
             self.tallies[chosen], self.logits[chosen], self.folds[chosen], self.grouped, self.sources[chosen]
         )
 
     def with_both_classes(self) -> "HeldOut":
-        """Without the folds that lack a class, and so cannot be ranked."""
-        positive, negative = (np.bincount(self.folds, self.tallies[each]) for each in ("positives", "negatives"))
-        return self.where(((positive > 0) & (negative > 0))[self.folds])
+        """Leave out the folds that lack a class, since they cannot be ranked."""
+        has_positives = sum_by(self.folds, self.tallies["positives"]) > 0
+        has_negatives = sum_by(self.folds, self.tallies["negatives"]) > 0
+        return self.where((has_positives & has_negatives)[self.folds])
 
 
 @dataclass(frozen=True)
 class Figures:
-    """These attribute names are stored.
+    """What held-out scores measured. These attribute names are stored.
 
     Attributes:
-        lift: Of the best 1% of traffic.
+        lift: That of the best 1% of the traffic.
         gain: The mean log lift that positives were given. It is above 0 only when the lifts are better than none.
-        curve: The lift of the best of each of SHARES.
+        curve: The lift of each of the best SHARES of the traffic.
         calibration: Pairs of predicted and observed rate, from the highest scores to the lowest.
         positives: How many independent positives the figures rest on.
     """
@@ -84,19 +111,43 @@ class Figures:
 
     @property
     def shows_signal(self) -> bool:
-        """The AUC finds a broad signal, and the gain one that lies in a small share of the traffic."""
-        return (self.auc.low > 0.5 and self.gain.value > 0) or self.gain.low > 1e-6
+        """Whether the scores beat chance. The AUC finds a broad signal, and the gain one in a little of the traffic."""
+        has_broad_signal = self.auc.low > CHANCE_AUC and self.gain.value > 0
+        return has_broad_signal or self.gain.low > _MIN_GAIN
 
 
-NO_FIGURES = Figures(Estimate(0.5, 0, 1), Estimate(1, 0, 1 / _TOP), Estimate(0, 0, 0), [1.0] * len(SHARES), [], 0)
+# The figures of a campaign that could not be measured.
+NO_FIGURES = Figures(
+    auc=Estimate(CHANCE_AUC, 0, 1),
+    lift=Estimate(1, 0, 1 / _TOP_SHARE),
+    gain=Estimate(0, 0, 0),
+    curve=[1.0] * len(SHARES),
+    calibration=[],
+    positives=0,
+)
+
+
+class _Ranking(NamedTuple):
+    """Where each held-out tally stands within its fold.
+
+    Attributes:
+        negatives_below: For each tally, the share of the negatives that are scored lower. A tie counts as half.
+        positives_above: The same for the positives that are scored higher.
+        lifts: Each tally's probability, over the mean one.
+        top_positives: For each of the best SHARES of the traffic, the weight of its positives, over all folds.
+    """
+
+    negatives_below: Float64s
+    positives_above: Float64s
+    lifts: Float64s
+    top_positives: Float64s
 
 
 def skip_reason(counts: Counts) -> str | None:
-    """Why there is too little to fit and validate, if so."""
+    """Say why a campaign has too little data to fit and validate. None means that it has enough."""
     positives = counts.independent_positives
-    what = f"{counts.goal}s" if counts.goal else "positive examples" if counts.people is None else "converting visitors"
     if positives < MIN_POSITIVES:
-        return f"it has {positives:.0f} {what} and needs {MIN_POSITIVES}"
+        return f"it has {positives:.0f} {_word_for_positives(counts)} and needs {MIN_POSITIVES}"
     negatives = counts.negatives.sum() if counts.negative_weight.any() else 0
     if negatives < MIN_NEGATIVES:
         return f"it has {negatives:.0f} negative examples and needs {MIN_NEGATIVES}"
@@ -104,69 +155,66 @@ def skip_reason(counts: Counts) -> str | None:
 
 
 def measure(held_out: HeldOut, independence: float = 1.0) -> Figures:
-    """The figures of held-out scores. `independence` is the independent positives over the positive examples."""
+    """Measure held-out scores. `independence` is the independent positives over the positive examples."""
     held_out = held_out.with_both_classes()
     tallies = held_out.tallies
     if not len(tallies):
         return NO_FIGURES
-    positive, negative = tallies["positive_weight"], tallies["negative_weight"]
     probabilities = expit(held_out.logits)
-    negatives_below, positives_above, lifts = np.empty((3, len(tallies)))
-    found = np.zeros(len(SHARES))
-    folds = np.unique(held_out.folds)
-    for fold in folds:
-        own = np.flatnonzero(held_out.folds == fold)
-        _, rank = np.unique(-held_out.logits[own], return_inverse=True)
-        hits, misses = np.bincount(rank, positive[own]), np.bincount(rank, negative[own])
-        negatives_below[own] = (1 - (misses.cumsum() - misses / 2) / misses.sum())[rank]
-        positives_above[own] = ((hits.cumsum() - hits / 2) / hits.sum())[rank]
-        lifts[own] = probabilities[own] / np.average(probabilities[own], weights=positive[own] + negative[own])
-        traffic = np.append(0, (hits + misses).cumsum())
-        found += np.interp(SHARES * traffic[-1], traffic, np.append(0, hits.cumsum()))
+    ranking = _rank_within_folds(held_out, probabilities)
     # In cross-validation any two folds each score the other, so a chance likeness between them counts twice.
-    inflation = 2 if len(folds) > 1 else 1
-    auc = _estimate(held_out, negatives_below, positives_above, inflation)
-    curve = found / positive.sum() / SHARES
+    variance_factor = 2 if len(np.unique(held_out.folds)) > 1 else 1
+
+    auc = _mean_over_positives(held_out, ranking.negatives_below, ranking.positives_above, variance_factor)
+    # A negative with a high lift raises the mean probability, and so lowers the lift of every positive.
+    gain = _mean_over_positives(held_out, np.log(np.maximum(ranking.lifts, _TINY)), -ranking.lifts, variance_factor)
+    curve = ranking.top_positives / tallies["positive_weight"].sum() / SHARES
+    top_lift = float(curve[np.isclose(SHARES, _TOP_SHARE)][0])
     positives = tallies["positives"].sum() * independence
     return Figures(
         auc=Estimate(auc.value, max(auc.low, 0.0), min(auc.high, 1.0)),
-        lift=_lift(float(curve[np.isclose(SHARES, _TOP)][0]), positives / inflation),
-        gain=_estimate(held_out, np.log(np.maximum(lifts, 1e-12)), -lifts, inflation),
+        lift=_lift_with_interval(top_lift, positives / variance_factor),
+        gain=gain,
         curve=curve.round(3).tolist(),
-        calibration=_calibration(probabilities, positive, negative),
+        calibration=_calibration(probabilities, tallies["positive_weight"], tallies["negative_weight"]),
         positives=round(positives),
     )
 
 
-def confirmed_slope(held_out: HeldOut, correction: float, independence: float = 1.0) -> Line:
-    """How much of the spread of the logits the held-out examples bear out: 1 for all of it, and 0 for none.
+def calibration_slope(held_out: HeldOut, correction: float, independence: float = 1.0) -> Line:
+    """Regress held-out outcomes on their logits. The slope is 1 if the logits' spread is right, and 0 if it is noise.
 
-    `correction` is that of the classes' scaling in the fit, which is used again here.
+    `correction` is that of the fit's `scale_classes`, so that the classes have the same ratio here as they had there.
     """
     tallies = held_out.tallies
-    positive, negative = tallies["positive_weight"], tallies["negative_weight"] * math.exp(correction)
+    positive = tallies["positive_weight"]
+    negative = tallies["negative_weight"] * math.exp(correction)
     if not (positive.any() and negative.any()):
-        return Line(0, 0, 10)
+        return _UNKNOWN_LINE
+    fold_negatives = sum_by(held_out.folds, negative).clip(_TINY)
+    fold_means = sum_by(held_out.folds, negative * held_out.logits) / fold_negatives
+    centred_logits = held_out.logits - fold_means[held_out.folds]
+    base_logit = math.log(positive.sum() / negative.sum())
+    # The weights are scaled to the independent positives, so that the slope's error is that of the real evidence.
     scale = tallies["positives"].sum() * independence / positive.sum()
-    means = np.bincount(held_out.folds, negative * held_out.logits) / np.bincount(held_out.folds, negative).clip(1e-12)
-    base = math.log(positive.sum() / negative.sum())
-    spread = held_out.logits - means[held_out.folds]
-    return fit_line(spread, base, positive * scale, negative * scale, Line(0, 0, 10), shift_error=10)
+    return fit_line(centred_logits, base_logit, positive * scale, negative * scale, _UNKNOWN_LINE, _VAGUE_ERROR)
 
 
-def shrinkage(slope: Line) -> float:
-    """The factor for a campaign's weights. They are shrunk only when the slope is under 1 by more than its error."""
-    return min(max(slope.slope + slope.slope_error, 0.0), 1.0)
+def shrinkage_of(calibration: Line) -> float:
+    """Return the factor for a campaign's weights. It is under 1 only if the slope is so by more than its error."""
+    return min(max(calibration.slope + calibration.slope_error, 0.0), 1.0)
 
 
 def verdict_of(figures: Figures) -> Verdict:
+    """Judge a campaign by its own figures."""
     if not figures.shows_signal:
         return "no_signal"
-    return "good" if figures.auc.low >= _GOOD_AUC or figures.lift.low >= _GOOD_LIFT else "weak"
+    is_good = figures.auc.low >= _GOOD_AUC or figures.lift.low >= _GOOD_LIFT
+    return "good" if is_good else "weak"
 
 
 def verdict_text(verdict: Verdict, figures: Figures, method: str) -> str:
-    """One or two sentences for a buyer. `method` says what was left out, as in "people"."""
+    """Explain a verdict to a buyer in a sentence or two. `method` says what was left out, as in "people"."""
     auc = f"AUC {figures.auc.value:.2f}, {figures.auc.low:.2f} to {figures.auc.high:.2f}"
     if verdict == "no_signal":
         return f"On {method} that were left out it cannot be told from chance ({auc}), so every score has lift 1."
@@ -174,45 +222,92 @@ def verdict_text(verdict: Verdict, figures: Figures, method: str) -> str:
         return f"It clearly finds better traffic, on {method} that were left out ({auc})."
     if figures.shows_signal:
         return f"It beats chance on {method} that were left out, by a small or uncertain margin ({auc})."
-    return f"Its own outcomes are too few to judge ({auc}). It leans on what the other campaigns bore out."
+    return f"Its own outcomes are too few to judge ({auc}). It uses weights that worked for the other campaigns."
 
 
-def _estimate(held_out: HeldOut, of_positives: Floats, of_negatives: Floats, inflation: int) -> Estimate:
-    """The mean of a figure over the positives. `of_negatives` is how each negative moves that mean."""
+def share_before(weights: Float64s) -> Float64s:
+    """Return for each item the share of all the weight that comes before it, with half of its own."""
+    return (weights.cumsum() - weights / 2) / weights.sum()
+
+
+def _word_for_positives(counts: Counts) -> str:
+    if counts.goal:
+        return f"{counts.goal}s"
+    return "positive examples" if counts.people is None else "converting visitors"
+
+
+def _rank_within_folds(held_out: HeldOut, probabilities: Float64s) -> _Ranking:
+    negatives_below = np.empty(len(probabilities))
+    positives_above = np.empty(len(probabilities))
+    lifts = np.empty(len(probabilities))
+    top_positives = np.zeros(len(SHARES))
+    for fold in np.unique(held_out.folds):
+        rows = np.flatnonzero(held_out.folds == fold)
+        positive = held_out.tallies["positive_weight"][rows]
+        negative = held_out.tallies["negative_weight"][rows]
+        # Rank 0 is the highest score, and equal scores share a rank.
+        _, rank = np.unique(-held_out.logits[rows], return_inverse=True)
+        positive_by_rank = sum_by(rank, positive)
+        negative_by_rank = sum_by(rank, negative)
+        negatives_below[rows] = (1 - share_before(negative_by_rank))[rank]
+        positives_above[rows] = share_before(positive_by_rank)[rank]
+        lifts[rows] = probabilities[rows] / np.average(probabilities[rows], weights=positive + negative)
+
+        # Interpolating makes a tie at the cut count in proportion.
+        traffic_so_far = np.append(0, (positive_by_rank + negative_by_rank).cumsum())
+        positives_so_far = np.append(0, positive_by_rank.cumsum())
+        top_positives += np.interp(SHARES * traffic_so_far[-1], traffic_so_far, positives_so_far)
+    return _Ranking(negatives_below, positives_above, lifts, top_positives)
+
+
+def _mean_over_positives(
+    held_out: HeldOut, as_positive: Float64s, as_negative: Float64s, variance_factor: int
+) -> Estimate:
+    """Estimate the mean of `as_positive` over the positives, with an interval from Student's t.
+
+    `as_negative` is how a negative in each tally moves that mean. An example's influence on the mean is its share of
+    its class, times how far its figure is from its class's mean. The variance is the sum of the squared influences of
+    the independent units, which are groups or else single examples. For the AUC of single examples, that is DeLong's.
+    """
     tallies = held_out.tallies
-    value = float(np.average(of_positives, weights=tallies["positive_weight"]))
-    influences = [
-        weight / weight.sum() * (figure - np.average(figure, weights=weight))
-        for figure, weight in ((of_positives, tallies["positive_weight"]), (of_negatives, tallies["negative_weight"]))
-    ]
+    mean = float(np.average(as_positive, weights=tallies["positive_weight"]))
+    positive_influence = _influences(as_positive, tallies["positive_weight"])
+    negative_influence = _influences(as_negative, tallies["negative_weight"])
     if held_out.grouped:
-        units = np.count_nonzero(np.bincount(tallies["group"], tallies["positives"]))
-        variance = (np.bincount(tallies["group"], influences[0] + influences[1]) ** 2).sum()
+        units = int(np.count_nonzero(sum_by(tallies["group"], tallies["positives"])))
+        variance = (sum_by(tallies["group"], positive_influence + negative_influence) ** 2).sum()
     else:
         units = round(tallies["positives"].sum())
-        variance = sum(
-            (influence**2 / np.maximum(tallies[count], 1)).sum()
-            for influence, count in zip(influences, ("positives", "negatives"), strict=True)
-        )
+        # A tally's n examples each have 1/n of its influence, so their squares add up to 1/n of its square.
+        variance = (positive_influence**2 / np.maximum(tallies["positives"], 1)).sum()
+        variance += (negative_influence**2 / np.maximum(tallies["negatives"], 1)).sum()
     if units < 2:
-        return Estimate(value, -math.inf, math.inf)
-    margin = float(stdtrit(units - 1, 0.975)) * math.sqrt(inflation * variance * units / (units - 1))
-    return Estimate(value, value - margin, value + margin)
+        return Estimate(mean, -math.inf, math.inf)
+    standard_error = math.sqrt(variance_factor * variance * units / (units - 1))
+    margin = float(stdtrit(units - 1, _UPPER_QUANTILE)) * standard_error
+    return Estimate(mean, mean - margin, mean + margin)
 
 
-def _lift(lift: float, positives: float) -> Estimate:
-    """Wilson's interval for the share of the positives that lie in the best traffic."""
-    share = min(lift * _TOP, 1)
-    pull = _Z**2 / positives
+def _influences(figures: Float64s, weights: Float64s) -> Float64s:
+    return weights / weights.sum() * (figures - np.average(figures, weights=weights))
+
+
+def _lift_with_interval(lift: float, positives: float) -> Estimate:
+    """Give the top lift an interval: Wilson's score interval for the share of the positives in the best traffic."""
+    share = min(lift * _TOP_SHARE, 1)
+    pull = _Z**2 / positives  # how strongly the interval's centre is drawn towards a half
     centre = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Estimate(lift, max(centre - margin, 0) / _TOP, (centre + margin) / _TOP)
+    return Estimate(lift, max(centre - margin, 0) / _TOP_SHARE, (centre + margin) / _TOP_SHARE)
 
 
-def _calibration(probabilities: Floats, positive: Floats, negative: Floats) -> list[tuple[float, float]]:
+def _calibration(probabilities: Float64s, positive: Float64s, negative: Float64s) -> list[tuple[float, float]]:
+    """Return the predicted and the observed rate in each band of the traffic, from the highest scores down."""
+    traffic = positive + negative
     _, rank = np.unique(-probabilities, return_inverse=True)
-    weight = positive + negative
-    traffic = np.bincount(rank, weight)
-    band = _CALIBRATION_EDGES.searchsorted((traffic.cumsum() - traffic / 2) / traffic.sum())[rank]
-    predicted, observed, total = (np.bincount(band, each) for each in (probabilities * weight, positive, weight))
-    return [(float(predicted[each] / total[each]), float(observed[each] / total[each])) for each in total.nonzero()[0]]
+    band = _CALIBRATION_EDGES.searchsorted(share_before(sum_by(rank, traffic)))[rank]
+    band_traffic = sum_by(band, traffic)
+    is_used = band_traffic != 0
+    predicted_rates = sum_by(band, probabilities * traffic)[is_used] / band_traffic[is_used]
+    observed_rates = sum_by(band, positive)[is_used] / band_traffic[is_used]
+    return list(zip(predicted_rates.tolist(), observed_rates.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""The network's losses and predictions on sessions that it does not learn from, and its calibration."""
+"""Computes the network's losses, and uses left-out sessions to choose its context and to calibrate it."""
 
 import math
 from collections.abc import Collection
@@ -7,120 +7,151 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float64s, Int64s, sum_by
 from bidscore.features.sitemap import ELSEWHERE, EXIT
-from bidscore_training.clickgraph.batches import RULED_OUT, Batch, Sessions
+from bidscore_training.clickgraph.batches import Batch, Batcher
 from bidscore_training.clickgraph.evaluate import Predictions
 from bidscore_training.clickgraph.model import ClickGraph, Outputs, log_softmax
+from bidscore_training.clickgraph.outcomes import RULED_OUT
 
 _VIEWS_PER_BATCH = 4096
-_MIN_STANDARD_ERRORS = 2.5
+_MIN_STANDARD_ERRORS = 2.5  # by which a field must lower the loss; several are tried, so this is above the usual 2
+_CALIBRATION_PENALTY = 10
+_CALIBRATION_FIRST_STEP = 0.1
 
 
 class Calibration(NamedTuple):
-    """Platt's change to the form-fill logit."""
+    """Platt scaling of the form-fill logit: probability = sigmoid(slope * logit + shift)."""
 
-    slope: float = 1.0
-    shift: float = 0.0
+    slope: float
+    shift: float
 
     def probability(self, logits: Tensor) -> Tensor:
+        """Turn the network's form-fill logits into calibrated probabilities."""
         return (logits * self.slope + self.shift).sigmoid()
 
 
-class Assessment(NamedTuple):
-    """For each view of the sessions, in order. `losses` has a column for form fill, dwell and next page."""
+_UNCALIBRATED = Calibration(slope=1.0, shift=0.0)
 
-    form_logits: Floats
-    losses: Floats
+
+class Assessment(NamedTuple):
+    """The network's results for each view of some sessions, in the log's order. `losses` is as `view_losses` gives."""
+
+    form_logits: Float64s
+    losses: Float64s
     predictions: Predictions
 
 
 def view_losses(model: ClickGraph, batch: Batch, outputs: Outputs) -> Tensor:
-    """[view, task]: the three terms of eq. 11."""
+    """Return [view, task]: the three terms of the paper's eq. 11, before their weights.
+
+    They are the cross-entropy of the form fill, the error in the standardised dwell, and the cross-entropy of the
+    outcome. A view with no known dwell, or whose move is RULED_OUT, has a loss of zero for that task.
+    """
     labels = batch.labels
-    form = nn.functional.binary_cross_entropy_with_logits(outputs.form_logit, labels.converted, reduction="none")
-    errors = (outputs.dwell - model.standardise(labels.dwell.nan_to_num())) * ~labels.dwell.isnan()
-    dwell = errors.abs() if model.full else errors.square() / 2  # absolute error makes the estimate a median
-    log_chances = log_softmax(outputs.outcome_logits, batch.owner, len(form))
-    move = -log_chances.gather(0, labels.taken.clamp(min=0)) * (labels.taken != RULED_OUT)
-    return torch.stack([form, dwell, move], dim=1)
+    form_loss = binary_cross_entropy_with_logits(outputs.form_logit, labels.converted, reduction="none")
+
+    is_timed = ~labels.dwell.isnan()
+    dwell_error = (outputs.dwell - model.standardise(labels.dwell.nan_to_num())) * is_timed
+    # The paper squares the error. Its absolute value makes the estimate a median, which suits dwell's long tail.
+    dwell_loss = dwell_error.abs() if model.is_full else dwell_error.square() / 2
+
+    log_probabilities = log_softmax(outputs.outcome_logits, batch.outcome_views, len(batch.view_numbers))
+    outcome_loss = -log_probabilities.gather(0, labels.taken.clamp(min=0)) * (labels.taken != RULED_OUT)
+    return torch.stack([form_loss, dwell_loss, outcome_loss], dim=1)
 
 
 @torch.no_grad()
 def assess(
     model: ClickGraph,
-    sessions: Sessions,
-    chosen: Ints,
+    batcher: Batcher,
+    sessions: Int64s,
     fields: Collection[str] | None = None,
-    calibration: Calibration = Calibration(),  # noqa: B008
+    calibration: Calibration = _UNCALIBRATED,
 ) -> Assessment:
-    """Run the `chosen` sessions, with only these `fields` of their context if any are named."""
+    """Run the network on these sessions. With `fields`, it sees only those fields of their context."""
     model.eval()
-    views = []
-    rows = []
-    for blocks in sessions.plan(chosen, _VIEWS_PER_BATCH, np.random.default_rng(0)):
-        batch = sessions.batch(blocks, fields=fields)
+    view_numbers = []
+    results = []
+    for blocks in batcher.plan(sessions, _VIEWS_PER_BATCH, np.random.default_rng(0)):
+        batch = batcher.batch(blocks, fields=fields)
         outputs = model(batch.inputs, batch.outcomes)
-        chances = log_softmax(outputs.outcome_logits, batch.owner, len(batch.views)).exp()
+        probabilities = log_softmax(outputs.outcome_logits, batch.outcome_views, len(batch.view_numbers)).exp()
         columns = (
             outputs.form_logit,
             calibration.probability(outputs.form_logit),
             model.seconds(outputs.dwell).clamp(min=0),
-            chances[batch.exits],
-            _ranks(batch, chances),
+            probabilities[batch.outcome_starts + EXIT],
+            _next_page_ranks(batch, probabilities),
             view_losses(model, batch, outputs),
         )
-        views.append(batch.views)
-        rows.append(torch.column_stack(columns).cpu().numpy())
-    logits, form_fill, dwell, leaving, rank, *losses = np.concatenate(rows, dtype=float)[
-        np.concatenate(views).argsort()
-    ].T
-    return Assessment(logits, np.column_stack(losses), Predictions(form_fill, dwell, leaving, rank))
+        view_numbers.append(batch.view_numbers)
+        results.append(torch.column_stack(columns).cpu().numpy())
+
+    log_order = np.concatenate(view_numbers).argsort()
+    table = np.concatenate(results, dtype=float)[log_order]
+    form_logits, form_fill, dwell, exit_probability, next_page_rank, *task_losses = table.T
+    predictions = Predictions(form_fill, dwell, exit_probability, next_page_rank)
+    return Assessment(form_logits, np.column_stack(task_losses), predictions)
 
 
 def helpful_fields(
-    model: ClickGraph, sessions: Sessions, chosen: Ints, candidates: Collection[str], weights: Floats
+    model: ClickGraph, batcher: Batcher, sessions: Int64s, candidates: Collection[str], task_weights: Float64s
 ) -> list[str]:
-    """Add the fields of the context one at a time, and keep each that lowers the sessions' loss beyond noise."""
-    session = np.repeat(np.arange(len(chosen)), sessions.lengths[chosen])
+    """Add the candidate fields of the context one at a time, and keep each that lowers the loss beyond noise.
 
-    def session_losses(fields: list[str]) -> Floats:
-        return np.bincount(session, assess(model, sessions, chosen, fields).losses @ weights)
+    The noise is judged by session, because the views of one session are not independent. `sessions` must be sorted.
+    """
+    if not candidates:
+        return []
+    view_sessions = np.repeat(np.arange(len(sessions)), batcher.session_lengths[sessions])
+
+    def session_losses(fields: list[str]) -> Float64s:
+        weighted_losses = assess(model, batcher, sessions, fields).losses @ task_weights
+        return sum_by(view_sessions, weighted_losses)
 
     kept: list[str] = []
-    losses = session_losses(kept) if candidates else np.empty(0)
+    losses = session_losses(kept)
     for name in candidates:
-        with_field = session_losses([*kept, name])
-        gains = losses - with_field
-        if gains.mean() > _MIN_STANDARD_ERRORS * gains.std() / math.sqrt(len(gains)):
+        losses_with_field = session_losses([*kept, name])
+        gains = losses - losses_with_field
+        standard_error = gains.std() / math.sqrt(len(gains))
+        if gains.mean() > _MIN_STANDARD_ERRORS * standard_error:
             kept.append(name)
-            losses = with_field
+            losses = losses_with_field
     return kept
 
 
-def calibrate(logits: Floats, labels: Floats) -> Calibration:
-    """The calibration is drawn towards no change when there are few conversions to go on."""
-    centre = math.log((labels.sum() + 1) / (len(labels) - labels.sum() + 1))
+def calibrate(logits: Float64s, labels: Float64s) -> Calibration:
+    """Fit the calibration that gives these logits the lowest cross-entropy on their 0 or 1 labels.
 
-    def cost(change: Floats) -> float:
-        moved = logits + change[0] * (logits - centre) + change[1]
-        return float((np.logaddexp(0, moved) - labels * moved).sum() + 10 * change @ change)
+    The logits are tilted about the base rate's logit and then raised. A penalty on both changes keeps them small when
+    there are few conversions to go on.
+    """
+    conversions = labels.sum()
+    base_logit = math.log((conversions + 1) / (len(labels) - conversions + 1))
 
-    steeper, higher = minimize(
-        cost, np.zeros(2), method="Nelder-Mead", options={"initial_simplex": np.eye(3, 2) / 10}
-    ).x
-    return Calibration(float(1 + steeper), float(higher - steeper * centre))
+    def cost(changes: Float64s) -> float:
+        tilt, rise = changes
+        new_logits = logits + tilt * (logits - base_logit) + rise
+        cross_entropy = (np.logaddexp(0, new_logits) - labels * new_logits).sum()
+        return float(cross_entropy + _CALIBRATION_PENALTY * changes @ changes)
+
+    first_guesses = np.array([[_CALIBRATION_FIRST_STEP, 0], [0, _CALIBRATION_FIRST_STEP], [0, 0]])
+    tilt, rise = minimize(cost, np.zeros(2), method="Nelder-Mead", options={"initial_simplex": first_guesses}).x
+    return Calibration(slope=float(1 + tilt), shift=float(rise - tilt * base_logit))
 
 
-def _ranks(batch: Batch, chances: Tensor) -> Tensor:
-    """The true next page's place among each view's pages. It is infinite when that page is no outcome."""
-    owner = batch.owner
+def _next_page_ranks(batch: Batch, probabilities: Tensor) -> Tensor:
+    """Return how many pages were likelier than each view's true next page, or infinity if that was not an outcome."""
+    page_probabilities = probabilities.clone()
+    page_probabilities[batch.outcome_starts + EXIT] = 0
+    page_probabilities[batch.outcome_starts + ELSEWHERE] = 0
     taken = batch.labels.taken
-    page_chances = chances.clone()
-    page_chances[batch.exits] = 0
-    page_chances[batch.exits + (ELSEWHERE - EXIT)] = 0
-    true_chances = page_chances[taken] * (taken != RULED_OUT)
-    ranks = torch.zeros_like(true_chances).scatter_add(0, owner, (page_chances > true_chances[owner]).float())
-    return ranks.where(true_chances > 0, math.inf)
+    true_probabilities = page_probabilities[taken] * (taken != RULED_OUT)
+    is_likelier = page_probabilities > true_probabilities[batch.outcome_views]
+    ranks = torch.zeros_like(true_probabilities).scatter_add(0, batch.outcome_views, is_likelier.float())
+    return ranks.where(true_probabilities > 0, math.inf)

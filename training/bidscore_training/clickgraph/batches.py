@@ -1,39 +1,39 @@
-"""Views as padded batches of sessions, with each view's outcomes laid end to end."""
+"""Cuts a log's sessions into batches, and gathers each batch's inputs and labels as tensors."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bidscore.arrays import Flags, Floats, Ints
-from bidscore.features.encoding import positions
+from bidscore.arrays import Floats, Int64s, Ints
 from bidscore.features.fields import SESSION_FIELDS
-from bidscore.features.history import DWELL_FEATURES, REVISIT_DWELL_FEATURE, revisit_features
-from bidscore.features.page_groups import FOLDER, PAGE, TEMPLATE
+from bidscore.features.history import DWELL_FEATURES
+from bidscore.features.page_groups import FOLDER, PAGE
 from bidscore.features.session_context import ABSENT_ROW, ContextRows
-from bidscore.features.sitemap import ELSEWHERE, EXIT
 from bidscore_training.clickgraph.context import session_rows
 from bidscore_training.clickgraph.folds import Folds
-from bidscore_training.clickgraph.links import IMPOSSIBLE
-from bidscore_training.clickgraph.model import OutcomeInputs, Packing, ViewInputs
+from bidscore_training.clickgraph.inputs import OutcomeInputs, Packing, ViewInputs
+from bidscore_training.clickgraph.outcomes import BatchOutcomes, OutcomeFinder
+from bidscore_training.clickgraph.runs import run_items, run_starts
 from bidscore_training.clickgraph.site import CountedSite
 from bidscore_training.clickgraph.views import Views
 
-RULED_OUT = -1
+# The sessions of one batch, as a few blocks. A block holds the numbers of sessions of like length.
+Blocks: TypeAlias = list[Int64s]
 
 _BLOCKS_PER_BATCH = 3
 
 # Training hides these shares of what a request may lack, so that the network learns to do without.
-_UNTIMED_SESSIONS = 0.1
-_UNKNOWN_PAGES = 0.1
-_ABSENT_FIELDS = 0.3
+_HIDDEN_DWELL_SHARE = 0.1  # of sessions
+_HIDDEN_PAGE_SHARE = 0.1  # of views
+_HIDDEN_CONTEXT_SHARE = 0.3  # of values
 
 
 class Labels(NamedTuple):
-    """For each view. `taken` is the outcome that happened, or RULED_OUT for a move that the given links forbid."""
+    """What happened at each view: 1 for a conversion, the dwell in seconds or NaN, and the outcome or RULED_OUT."""
 
     converted: Tensor
     dwell: Tensor
@@ -41,192 +41,161 @@ class Labels(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`views` numbers the batch's views among all views, and `exits` gives the place of each one's EXIT."""
+    """The network's inputs for some whole sessions, with their labels.
+
+    Attributes:
+        view_numbers: Each view's number among all the log's views.
+        outcome_views: For each outcome, the index in the batch of the view that it would follow.
+        outcome_starts: For each view, the index of its first outcome. EXIT and ELSEWHERE count from there.
+    """
 
     inputs: ViewInputs
     outcomes: OutcomeInputs
     labels: Labels
-    owner: Tensor  # each outcome's view
-    views: Ints
-    exits: Ints
+    view_numbers: Int64s
+    outcome_views: Tensor
+    outcome_starts: Int64s
 
 
-class _Revisits(NamedTuple):
-    """Pairs of a view and an earlier view, whose page has not been seen again between them."""
+class Batcher:
+    """Makes batches from the sessions of one log.
 
-    owner: Ints  # the later view's place in the batch
-    earlier: Ints
-    now: Ints
-
-
-class Sessions:
-    """Sessions on a site, from which batches are cut. `folds` says which counts each session may see."""
+    Args:
+        views: The log.
+        folds: Which of the site's counts each session may see.
+        site: The site's counted tables.
+        context_rows: The embedding rows of the context's values.
+        device: Where the tensors go.
+    """
 
     def __init__(
-        self, views: Views, folds: Folds, site: CountedSite, context: ContextRows, device: str = "cpu"
+        self, views: Views, folds: Folds, site: CountedSite, context_rows: ContextRows, device: str = "cpu"
     ) -> None:
         self.views = views
         self._site = site
         self._device = device
+        self._session_starts = np.flatnonzero(views.first)
+        self.session_lengths = np.diff(self._session_starts, append=len(views.first))
+        self._session_context = session_rows(views, context_rows)
         self._rate_folds = folds.for_rates[views.session]
-        self._link_folds = folds.for_links[views.session]
         self._nodes = site.nodes_of(views.keys)[views.page]
-        self._pages = self._nodes[:, PAGE].copy()
-        self._folders = self._nodes[:, FOLDER].copy()
-        self._sources = np.where(self._pages == site.map.unknown, self._nodes[:, TEMPLATE], self._pages)
-        self._history = views.history_features(self._folders)
-        self._context = session_rows(views, context)
-        self._starts = np.flatnonzero(views.first)
-        self.lengths = np.diff(self._starts, append=len(views.first))
-        self._latest_for = _views_while_latest(views, (self._starts + self.lengths)[views.session])
-
-        site_map = site.map
-        owners = np.repeat(np.arange(site.groups.node_count), np.diff(site_map.starts))
-        links = np.flatnonzero(site_map.outcomes < site_map.unknown)
-        self._link_codes = owners[links] * (site_map.unknown + 1) + site_map.outcomes[links]
-        self._link_places = np.append(links - site_map.starts[owners[links]], -1)
-        self._outcome_rows = site_map.rows[site_map.outcomes]
-        self._next_links = self._link_place(self._sources, np.roll(self._pages, -1))
+        self._history = views.history_features(self._nodes[:, FOLDER])
+        self._outcome_finder = OutcomeFinder(views, site, self._nodes, self._history, folds.for_links[views.session])
 
     @property
     def unlinked_moves(self) -> int:
-        return int((~self.views.last & (self._next_links < 0)).sum())
+        """The number of moves in the log that follow no link."""
+        return self._outcome_finder.unlinked_moves
 
-    def plan(self, sessions: Ints, size: int, random: np.random.Generator) -> list[list[Ints]]:
-        """Cut these sessions into batches of about `size` views, in random order.
+    def plan(self, sessions: Int64s, views_per_batch: int, random: np.random.Generator) -> list[Blocks]:
+        """Share these sessions at random among batches of about `views_per_batch` views.
 
-        A batch is a few blocks, from short sessions to long. Sessions in a block are of like length, which saves
-        padding. A batch of one length alone would pull the model towards that length's exits and conversions.
+        Sessions of like length go in one block, which saves padding. But a batch of one length alone would pull the
+        model towards that length's exits and conversions, so each batch has a short, a middling and a long block.
         """
-        shortest_first = sessions[np.lexsort((random.random(len(sessions)), self.lengths[sessions]))]
-        ends = self.lengths[shortest_first].cumsum()
-        batch_count = math.ceil(ends[-1] / size)
+        tie_breakers = random.random(len(sessions))
+        shortest_first = sessions[np.lexsort((tie_breakers, self.session_lengths[sessions]))]
+        views_so_far = self.session_lengths[shortest_first].cumsum()
+        view_count = views_so_far[-1]
+        batch_count = math.ceil(view_count / views_per_batch)
         block_count = batch_count * _BLOCKS_PER_BATCH
-        blocks = np.split(shortest_first, np.searchsorted(ends, np.arange(1, block_count) * ends[-1] / block_count))
-        numbers = random.permuted(np.arange(block_count).reshape(_BLOCKS_PER_BATCH, batch_count), axis=1)
-        batches = ([blocks[number] for number in column if len(blocks[number])] for column in numbers.T)
-        return [batch for batch in batches if batch]
+        cuts = np.searchsorted(views_so_far, np.arange(1, block_count) * view_count / block_count)
+        blocks = np.split(shortest_first, cuts)
+
+        # Each row holds the blocks of one range of lengths, shuffled, and each column becomes a batch.
+        block_numbers = random.permuted(np.arange(block_count).reshape(_BLOCKS_PER_BATCH, batch_count), axis=1)
+        batches = []
+        for column in block_numbers.T:
+            batch = [blocks[number] for number in column if len(blocks[number])]
+            if batch:  # a very long session leaves some blocks empty
+                batches.append(batch)
+        return batches
 
     def batch(
-        self, blocks: Sequence[Ints], random: np.random.Generator | None = None, fields: Collection[str] | None = None
+        self, blocks: Blocks, random: np.random.Generator | None = None, fields: Collection[str] | None = None
     ) -> Batch:
-        """With `random`, some inputs are hidden for training. With `fields`, the rest of the context is."""
+        """Gather the inputs and labels of these sessions.
+
+        Args:
+            blocks: One batch of a `plan`.
+            random: For training only. It chooses some dwell times, pages and context to hide.
+            fields: The only fields of the context to show, or None for all.
+        """
         sessions = np.concatenate(blocks)
-        session, step = _runs(self.lengths[sessions])
-        views = self._starts[sessions][session] + step
-        nodes = self._nodes[views]
-        history = self._history[views]
-        context = self._context[sessions]
-        is_timed = np.ones(len(views), bool)
-        if random:
-            is_timed = (random.random(len(sessions)) >= _UNTIMED_SESSIONS)[session]
-            history[:, DWELL_FEATURES] *= is_timed[:, None]
-            context[random.random(context.shape) < _ABSENT_FIELDS] = ABSENT_ROW
-            if self._site.groups.node_count > self._site.map.unknown + 1:
-                nodes[random.random(len(views)) < _UNKNOWN_PAGES, PAGE] = self._site.map.unknown
+        view_sessions, steps = run_items(self.session_lengths[sessions])
+        view_numbers = self._session_starts[sessions][view_sessions] + steps
+        # These are copies, so hiding inputs does not change the log.
+        nodes = self._nodes[view_numbers]
+        history = self._history[view_numbers]
+        context = self._session_context[sessions]
+
+        shows_dwell = np.ones(len(view_numbers), bool)
+        if random is not None:
+            session_shows_dwell = random.random(len(sessions)) >= _HIDDEN_DWELL_SHARE
+            shows_dwell = session_shows_dwell[view_sessions]
+            history[:, DWELL_FEATURES] *= shows_dwell[:, None]
+            context[random.random(context.shape) < _HIDDEN_CONTEXT_SHARE] = ABSENT_ROW
+            if self._site.has_groups:  # without them, nothing would be left to predict a hidden page from
+                is_hidden = random.random(len(view_numbers)) < _HIDDEN_PAGE_SHARE
+                nodes[is_hidden, PAGE] = self._site.map.unknown
         if fields is not None:
-            context[:, [field.name not in fields for field in SESSION_FIELDS]] = ABSENT_ROW
-        arrays = (self._site.node_rows[nodes], self._site.rates[self._rate_folds[views, None], nodes], history, context)
-        rows, rates, features, context_rows = self._tensors(arrays)
-        outcomes, taken, exits = self._outcomes(views, is_timed)
-        labels = (self.views.converted[views].astype(np.float32), self.views.dwell[views].astype(np.float32), taken)
-        assert outcomes.owner is not None
-        return Batch(
-            ViewInputs(rows, rates, features, context_rows, self._packing(blocks, session)),
-            outcomes,
-            Labels(*self._tensors(labels)),
-            outcomes.owner,
-            views,
-            exits,
-        )
+            is_left_out = [field.name not in fields for field in SESSION_FIELDS]
+            context[:, is_left_out] = ABSENT_ROW
 
-    def _packing(self, blocks: Sequence[Ints], session: Ints) -> Packing:
-        padded_blocks = []
-        places = []
+        inputs = ViewInputs(
+            rows=self._tensor(self._site.node_rows[nodes]),
+            rates=self._tensor(self._site.rates[self._rate_folds[view_numbers, None], nodes]),
+            history=self._tensor(history),
+            context=self._tensor(context),
+            packing=self._pack(blocks, view_sessions),
+        )
+        outcomes = self._outcome_finder.find(view_numbers, shows_dwell)
+        outcome_views = self._tensor(outcomes.views)
+        labels = Labels(
+            converted=self._tensor(self.views.converted[view_numbers].astype(np.float32)),
+            dwell=self._tensor(self.views.dwell[view_numbers].astype(np.float32)),
+            taken=self._tensor(outcomes.taken),
+        )
+        outcome_inputs = self._outcome_inputs(outcomes, outcome_views)
+        return Batch(inputs, outcome_inputs, labels, view_numbers, outcome_views, outcomes.starts)
+
+    def _pack(self, blocks: Blocks, view_sessions: Int64s) -> Packing:
+        """Lay each block's views out as a padded rectangle of [step, session]."""
+        rectangles = []
+        view_positions = []
         views_before = 0
-        places_before = 0
+        positions_before = 0
         for block in blocks:
-            lengths = self.lengths[block]
-            starts = views_before + lengths.cumsum() - lengths
-            padded_blocks.append(starts + np.minimum(np.arange(lengths.max())[:, None], lengths - 1))
-            column, step = _runs(lengths)
-            places.append(places_before + step * len(block) + column)
-            views_before += len(step)
-            places_before += padded_blocks[-1].size
-        sessions, flat_places, *padded = self._tensors((session, np.concatenate(places), *padded_blocks))
-        return Packing(sessions, padded, flat_places)
+            lengths = self.session_lengths[block]
+            padded_steps = np.minimum(np.arange(lengths.max())[:, None], lengths - 1)
+            rectangle = views_before + run_starts(lengths) + padded_steps
+            rectangles.append(self._tensor(rectangle))
+            columns, steps = run_items(lengths)
+            view_positions.append(positions_before + steps * len(block) + columns)
+            views_before += len(steps)
+            positions_before += rectangle.size
+        return Packing(self._tensor(view_sessions), rectangles, self._tensor(np.concatenate(view_positions)))
 
-    def _outcomes(self, views: Ints, is_timed: Flags) -> tuple[OutcomeInputs, Ints, Ints]:
-        """First come the outcomes that the site map has for each view, and then the revisits that follow no link."""
-        site_map = self._site.map
-        sources = self._sources[views]
-        counts = site_map.starts[sources + 1] - site_map.starts[sources]
-        offsets = counts.cumsum() - counts
-        owner, place = _runs(counts)
-        mapped = site_map.starts[sources][owner] + place
-        priors = self._site.priors[self._link_folds[views][owner], mapped]
-
-        def link_outcomes(owners: Ints, places: Ints) -> Ints:
-            outcomes = offsets[owners] + places
-            return np.where((places >= 0) & (priors[outcomes] != IMPOSSIBLE), outcomes, -1)
-
-        taken = link_outcomes(np.arange(len(views)), self._next_links[views])
-        taken = np.where(taken < 0, offsets + ELSEWHERE, taken)
-
-        revisits = self._revisits(views)
-        revisited = link_outcomes(
-            revisits.owner, self._link_place(sources[revisits.owner], self._pages[revisits.earlier])
+    def _outcome_inputs(self, outcomes: BatchOutcomes, outcome_views: Tensor) -> OutcomeInputs:
+        distinct_rows, row_indexes = _number_distinct(outcomes.rows, self._site.row_count)
+        return OutcomeInputs(
+            views=outcome_views,
+            rows=self._tensor(distinct_rows),
+            row_indexes=self._tensor(row_indexes),
+            priors=self._tensor(outcomes.priors),
+            revisits=self._tensor(outcomes.revisits),
+            revisit_ages=self._tensor(outcomes.revisit_ages),
+            revisit_features=self._tensor(outcomes.revisit_features),
         )
-        if self._site.links_only:
-            revisits = _Revisits(*(column[revisited >= 0] for column in revisits))
-            revisited = revisited[revisited >= 0]
-        unlinked = np.flatnonzero(revisited < 0)
-        revisited[unlinked] = len(owner) + np.arange(len(unlinked))
-        owner = np.append(owner, revisits.owner[unlinked])
-        rows = np.append(self._outcome_rows[mapped], site_map.rows[self._pages[revisits.earlier[unlinked]]])
-        priors = np.append(priors, np.zeros(len(unlinked), np.float32))
-        features = revisit_features(self._history, self._folders, revisits.earlier, revisits.now, priors[revisited])
-        features[:, REVISIT_DWELL_FEATURE] *= is_timed[revisits.owner]
 
-        goes_back = self.views.page[revisits.earlier] == self.views.page.take(revisits.now + 1, mode="clip")
-        taken[revisits.owner[goes_back]] = revisited[goes_back]
-        taken = np.where(self.views.last[views], offsets + EXIT, taken)
-        taken[priors[taken] == IMPOSSIBLE] = RULED_OUT
-        distinct_rows, row_of = _distinct(rows, self._site.row_count)
-        arrays = (owner, distinct_rows, row_of, priors, revisited, revisits.now - revisits.earlier, features)
-        return OutcomeInputs(*self._tensors(arrays)), taken, offsets + EXIT
-
-    def _revisits(self, views: Ints) -> _Revisits:
-        """`views` are whole sessions, each in order."""
-        earlier, age = _runs(self._latest_for[views])
-        return _Revisits(earlier + age, views[earlier], views[earlier] + age)
-
-    def _link_place(self, sources: Ints, targets: Ints) -> Ints:
-        """Where each target is among its source's outcomes, or -1."""
-        return self._link_places[positions(self._link_codes, sources * (self._site.map.unknown + 1) + targets)]
-
-    def _tensors(self, arrays: Sequence[Floats | Ints]) -> list[Tensor]:
-        return [torch.from_numpy(array).to(self._device) for array in arrays]
+    def _tensor(self, array: Floats | Ints) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
 
 
-def _views_while_latest(views: Views, session_ends: Ints) -> Ints:
-    """For how many views, itself included, each view is its session's latest of its page."""
-    order = np.lexsort((views.page, views.session))
-    repeats = (np.diff(views.page[order]) == 0) & (np.diff(views.session[order]) == 0)
-    ends = session_ends.copy()
-    ends[order[:-1][repeats]] = order[1:][repeats]
-    return ends - np.arange(len(ends))
-
-
-def _runs(lengths: Ints) -> tuple[Ints, Ints]:
-    """For runs of these lengths laid end to end, each item's run and its place in it."""
-    run = np.repeat(np.arange(len(lengths)), lengths)
-    return run, np.arange(len(run)) - (lengths.cumsum() - lengths)[run]
-
-
-def _distinct(values: Ints, bound: int) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse, by counting when that beats sorting."""
-    if bound > len(values):
-        return np.unique(values, return_inverse=True)
-    present = np.bincount(values, minlength=bound) > 0
-    return np.flatnonzero(present), (present.cumsum() - 1)[values]
+def _number_distinct(rows: Int64s, row_count: int) -> tuple[Int64s, Int64s]:
+    """Return what `np.unique(rows, return_inverse=True)` does, by counting when that is faster than sorting."""
+    if row_count > len(rows):
+        return np.unique(rows, return_inverse=True)
+    is_used = np.bincount(rows, minlength=row_count) > 0
+    index_of_row = is_used.cumsum() - 1
+    return np.flatnonzero(is_used), index_of_row[rows]

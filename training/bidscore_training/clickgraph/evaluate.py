@@ -1,10 +1,10 @@
-"""All three tasks, measured on the answers that the server would give."""
+"""Measures a published site's three predictions on a log, from the answers that the server would give."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bidscore.arrays import Flags, Floats
+from bidscore.arrays import Flags, Float64s
 from bidscore.features.session_context import ContextRows
 from bidscore.features.sitemap import EXIT
 from bidscore.scoring.session_state import View
@@ -13,22 +13,39 @@ from bidscore_training import metrics
 from bidscore_training.clickgraph.context import session_rows
 from bidscore_training.clickgraph.views import Views
 
-_TOP = 5
+_TOP_PAGES = 5  # for next_page_hit_at_5
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Per view. `rank` is the true next page's place among the pages, from 0; infinite when it is not listed."""
+    """What a model predicted at each view.
 
-    form_fill: Floats
-    dwell: Floats
-    leaving: Floats
-    rank: Floats
+    Attributes:
+        form_fill: The probability of a conversion during the view.
+        dwell: The view's length in seconds, or NaN from a model that predicts none.
+        exit_probability: The probability that the session ends with the view.
+        next_page_rank: The true next page's rank among the predicted pages, from 0, or infinity if it is not listed.
+    """
+
+    form_fill: Float64s
+    dwell: Float64s
+    exit_probability: Float64s
+    next_page_rank: Float64s
+
+
+def evaluate(model: SiteModel, views: Views) -> dict[str, float | None]:
+    """Return the metrics of a served site on these views, at the site's own threshold."""
+    return measure(predict(model, views), views, model.site.threshold)
 
 
 def predict(model: SiteModel, views: Views) -> Predictions:
-    """Ask the served model about every view."""
-    form_fill, dwell, leaving, rank = np.full((4, len(views.page)), np.inf)
+    """Take the served model through each session, a view at a time, and collect its answers."""
+    view_count = len(views.page)
+    form_fill = np.empty(view_count)
+    dwell = np.empty(view_count)
+    exit_probability = np.empty(view_count)
+    next_page_rank = np.full(view_count, np.inf)
+
     keys = [views.keys[page] for page in views.page.tolist()]
     context_rows = session_rows(views, model.tables.context if model.tables else ContextRows({}))
     state = model.start()
@@ -36,39 +53,41 @@ def predict(model: SiteModel, views: Views) -> Predictions:
     for number, (key, seconds, converted) in enumerate(columns):
         if views.first[number]:
             state = model.start(context_rows[views.session[number]].tolist())
-        prediction = model.advance(state, [View(key, seconds if seconds >= 0 else None, converted)])
+        known_seconds = seconds if seconds >= 0 else None  # NaN fails the comparison
+        prediction = model.advance(state, [View(key, known_seconds, converted)])
         form_fill[number] = prediction.form_fill
         dwell[number] = np.nan if prediction.dwell_seconds is None else prediction.dwell_seconds
-        leaving[number] = prediction.outcomes[EXIT]
+        exit_probability[number] = prediction.outcomes[EXIT]
         if not views.last[number]:
-            listed = [each.page for each in model.next_pages(prediction, _TOP)]
-            if keys[number + 1] in listed:
-                rank[number] = listed.index(keys[number + 1])
-    return Predictions(form_fill, dwell, leaving, rank)
+            true_next_key = keys[number + 1]
+            top_keys = [next_page.page for next_page in model.next_pages(prediction, _TOP_PAGES)]
+            if true_next_key in top_keys:
+                next_page_rank[number] = top_keys.index(true_next_key)
+    return Predictions(form_fill, dwell, exit_probability, next_page_rank)
 
 
 def measure(predictions: Predictions, views: Views, threshold: float) -> dict[str, float | None]:
-    labels = views.converted.astype(float)
-    left = views.last.astype(float)
-    errors = np.abs(np.log1p(predictions.dwell) - np.log1p(views.dwell))
-    ranks = predictions.rank[~views.last]
+    """Compare predictions with what happened. A form fill counts as predicted from `threshold` up.
+
+    A metric is None when the views cannot give it, as for dwell in a log with no times.
+    """
+    converted = views.converted.astype(float)
+    exited = views.last.astype(float)
+    dwell_errors = np.abs(np.log1p(predictions.dwell) - np.log1p(views.dwell))
+    ranks = predictions.next_page_rank[~views.last]
     return {
-        "views": len(labels),
-        "auc": metrics.auc(predictions.form_fill, labels, 1 - labels),
-        "average_precision": metrics.average_precision(predictions.form_fill, labels, 1 - labels),
-        **metrics.at_threshold(predictions.form_fill, labels, threshold),
+        "views": len(converted),
+        "auc": metrics.auc(predictions.form_fill, converted, 1 - converted),
+        "average_precision": metrics.average_precision(predictions.form_fill, converted, 1 - converted),
+        **metrics.at_threshold(predictions.form_fill, converted, threshold),
         "mean_probability": _mean(predictions.form_fill),
-        "conversion_rate": _mean(labels),
-        "log_dwell_mae": _mean(errors[~np.isnan(errors)]),
+        "conversion_rate": _mean(converted),
+        "log_dwell_mae": _mean(dwell_errors[~np.isnan(dwell_errors)]),
         "next_page_hit_at_1": _mean(ranks < 1),
-        "next_page_hit_at_5": _mean(ranks < _TOP),
-        "exit_auc": metrics.auc(predictions.leaving, left, 1 - left),
+        "next_page_hit_at_5": _mean(ranks < _TOP_PAGES),
+        "exit_auc": metrics.auc(predictions.exit_probability, exited, 1 - exited),
     }
 
 
-def evaluate(model: SiteModel, views: Views) -> dict[str, float | None]:
-    return measure(predict(model, views), views, model.site.threshold)
-
-
-def _mean(values: Floats | Flags) -> float | None:
+def _mean(values: Float64s | Flags) -> float | None:
     return float(values.mean()) if len(values) else None

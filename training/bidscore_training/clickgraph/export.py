@@ -1,8 +1,9 @@
-"""Exports the network as an ONNX graph that answers for a session's last view, and checks that graph."""
+"""Writes a trained site's files, with its network as an ONNX graph, and checks that they give the trainer's answers."""
 
 import io
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,31 +17,61 @@ from bidscore.features.session_context import ContextRows
 from bidscore.scoring.session_state import CONTEXT_FILE
 from bidscore.scoring.sessions import SiteModel
 from bidscore_training.clickgraph.assess import Calibration, assess
-from bidscore_training.clickgraph.batches import Sessions
+from bidscore_training.clickgraph.batches import Batcher
+from bidscore_training.clickgraph.context import ContextValues
 from bidscore_training.clickgraph.evaluate import predict
 from bidscore_training.clickgraph.folds import NEW_SESSION, Folds
-from bidscore_training.clickgraph.model import ClickGraph, OutcomeInputs, ViewInputs
+from bidscore_training.clickgraph.inputs import OutcomeInputs, ViewInputs
+from bidscore_training.clickgraph.model import ClickGraph
 from bidscore_training.clickgraph.site import CountedSite
 from bidscore_training.clickgraph.views import Views
 from bidscore_training.graphs import OPSET, require_match
 
-_OUTPUTS = ["form_fill", "dwell_seconds", "probabilities", "next_hidden", "next_cell"]
+_OUTPUT_NAMES = ["form_fill", "dwell_seconds", "probabilities", "next_hidden", "next_cell"]
 _MIN_EXTERNAL_BYTES = 256 * 1024  # a larger table gets a file of its own, which workers map and share
-_CHECKED_LENGTHS = (1, 1, 2, 13, 40)
+
+# The random sessions that check an export have few pages, so that they go back to some, and have every kind of input.
+_CHECK_SESSION_LENGTHS = (1, 1, 2, 13, 40)
+_CHECK_STORED_PAGES = 8
+_CHECK_SIBLING_PAGES = 3
+_CHECK_TIMED_SHARE = 0.8
+_CHECK_CONVERTED_SHARE = 0.3
+_CHECK_MAX_DWELL_SECONDS = 99
+# Answers are rounded to 0.01 s. Adding this to both sides brings that within the relative tolerance.
+_DWELL_ROUNDING_ALLOWANCE = 10
 
 
-class LastView(nn.Module):
-    """The network as it is served: it takes one session's next few views and its state, and predicts the last view."""
+class TrainedSite(NamedTuple):
+    """All that is exported. `context` has the values of the fields that the network uses."""
+
+    counted: CountedSite
+    network: ClickGraph
+    context: ContextValues
+    calibration: Calibration
+
+
+class _GraphInput(NamedTuple):
+    """A tensor to trace the network with, and the name of its first axis if that axis varies in length."""
+
+    example: Tensor
+    varying_axis: str | None = None
+
+
+class ServedNetwork(nn.Module):
+    """The network as it is served: it takes one session's next few views and its state, and predicts the last view.
+
+    It also holds each node's embedding row and rates, so that the server only has to name the nodes.
+    """
 
     node_rows: Tensor
     node_rates: Tensor
 
-    def __init__(self, network: ClickGraph, site: CountedSite, calibration: Calibration) -> None:
+    def __init__(self, trained: TrainedSite) -> None:
         super().__init__()
-        self.network = network
-        self.calibration = calibration
-        self.register_buffer("node_rows", torch.from_numpy(site.node_rows))
-        self.register_buffer("node_rates", torch.from_numpy(site.rates[NEW_SESSION]))
+        self.network = trained.network
+        self.calibration = trained.calibration
+        self.register_buffer("node_rows", torch.from_numpy(trained.counted.node_rows))
+        self.register_buffer("node_rates", torch.from_numpy(trained.counted.rates[NEW_SESSION]))
 
     def forward(
         self,
@@ -55,51 +86,66 @@ class LastView(nn.Module):
         revisit_ages: Tensor,
         revisit_features: Tensor,
     ) -> tuple[Tensor, ...]:
-        views = ViewInputs(self.node_rows[nodes], self.node_rates[nodes], history, context[None])
-        choices = OutcomeInputs(None, outcomes, None, priors, revisited, revisit_ages, revisit_features)
-        outputs = self.network(views, choices, (hidden, cell))
+        """Take the graph's inputs, and return its outputs in the order of _OUTPUT_NAMES.
+
+        `hidden` and `cell` are the LSTM's state. The others are described in ViewInputs and OutcomeInputs.
+        """
+        view_inputs = ViewInputs(self.node_rows[nodes], self.node_rates[nodes], history, context[None])
+        outcome_inputs = OutcomeInputs(
+            views=None,
+            rows=outcomes,
+            row_indexes=None,
+            priors=priors,
+            revisits=revisited,
+            revisit_ages=revisit_ages,
+            revisit_features=revisit_features,
+        )
+        outputs = self.network(view_inputs, outcome_inputs, (hidden, cell))
         form_fill = self.calibration.probability(outputs.form_logit)
-        return form_fill, self.network.seconds(outputs.dwell), outputs.outcome_logits.softmax(0), *outputs.state
+        dwell_seconds = self.network.seconds(outputs.dwell)
+        probabilities = outputs.outcome_logits.softmax(0)
+        return form_fill, dwell_seconds, probabilities, *outputs.state
 
 
 @torch.no_grad()
-def write_site(
-    folder: Path, network: ClickGraph, site: CountedSite, context: dict[str, list[str]], calibration: Calibration
-) -> None:
+def write_site(folder: Path, trained: TrainedSite) -> None:
     """Write all that serving needs, and the pages' vectors for the report."""
-    site.save(folder)
-    (folder / CONTEXT_FILE).write_bytes(msgspec.json.encode(context))
-    _write_graph(folder / "session.onnx", LastView(network, site, calibration).eval())
-    vectors = np.zeros((site.map.rows.max() + 1, network.sizes.embedding), "<f4")
-    page_rows = site.node_rows[site.page_nodes]
-    vectors[site.map.rows[: len(page_rows)]] = network.embed(torch.from_numpy(page_rows)).numpy()
-    vectors.tofile(folder / "page_embedding.bin")
+    trained.counted.save(folder)
+    (folder / CONTEXT_FILE).write_bytes(msgspec.json.encode(trained.context))
+    _write_graph(folder / "session.onnx", ServedNetwork(trained).eval())
+    _write_page_vectors(folder / "page_embedding.bin", trained.network, trained.counted)
 
 
-def _write_graph(path: Path, module: LastView) -> None:
-    hidden = module.network.sizes.hidden
-    # Each input's example, and the name of its first axis if that varies.
-    inputs = {
-        "nodes": (torch.zeros(3, len(LEVELS), dtype=torch.long), "views"),
-        "history": (torch.zeros(3, len(FEATURE_NAMES)), "views"),
-        "context": (torch.zeros(2, dtype=torch.long), "fields"),
-        "hidden": (torch.zeros(1, 1, hidden), None),
-        "cell": (torch.zeros(1, 1, hidden), None),
-        "outcomes": (torch.zeros(5, dtype=torch.long), "outcomes"),
-        "priors": (torch.zeros(5), "outcomes"),
-        "revisited": (torch.zeros(4, dtype=torch.long), "revisits"),
-        "revisit_ages": (torch.zeros(4, dtype=torch.long), "revisits"),
-        "revisit_features": (torch.zeros(4, REVISIT_FEATURES), "revisits"),
-    }
+def check_export(served: SiteModel, trained: TrainedSite) -> None:
+    """Refuse an export that does not give the trainer's answers on some random sessions.
+
+    The sessions go through training's inputs and torch, and again through serving's inputs and ONNX Runtime.
+    """
+    views = _random_views(served, trained.context)
+    batcher = Batcher(views, Folds.of_new_sessions(views), trained.counted, ContextRows(trained.context))
+    sessions = np.arange(views.session_count)
+    expected = assess(trained.network, batcher, sessions, calibration=trained.calibration).predictions
+    exported = predict(served, views)
+    require_match("form fill", exported.form_fill, expected.form_fill)
+    # The exit shares a softmax with the next pages, so a wrong logit for any of them shows in it.
+    require_match("the next page", exported.exit_probability, expected.exit_probability)
+    if served.site.has_dwell:
+        require_match("dwell", exported.dwell + _DWELL_ROUNDING_ALLOWANCE, expected.dwell + _DWELL_ROUNDING_ALLOWANCE)
+
+
+def _write_graph(path: Path, module: ServedNetwork) -> None:
+    inputs = _graph_inputs(module.network.sizes.hidden)
+    examples = tuple(graph_input.example for graph_input in inputs.values())
+    dynamic_axes = {name: {0: axis} for name, (_, axis) in inputs.items() if axis}
     exported = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # it warns of every LSTM; `check_export` is the real test
         torch.onnx.export(
             module,
-            tuple(example for example, _ in inputs.values()),
+            examples,
             exported,  # type: ignore[arg-type]
             input_names=list(inputs),
-            output_names=_OUTPUTS,
-            dynamic_axes={name: {0: axis} for name, (_, axis) in inputs.items() if axis},
+            output_names=_OUTPUT_NAMES,
+            dynamic_axes=dynamic_axes,
             opset_version=OPSET,
             dynamo=False,
         )
@@ -112,31 +158,53 @@ def _write_graph(path: Path, module: LastView) -> None:
     )
 
 
-def check_export(
-    served: SiteModel, network: ClickGraph, site: CountedSite, context: dict[str, list[str]], calibration: Calibration
-) -> None:
-    """Random sessions go through training's inputs and torch, and through serving's inputs and ONNX Runtime."""
-    views = _random_views(served, context)
-    sessions = Sessions(views, Folds.of_new_sessions(views), site, ContextRows(context))
-    trained = assess(network, sessions, np.arange(views.session_count), calibration=calibration).predictions
-    exported = predict(served, views)
-    require_match("form fill", exported.form_fill, trained.form_fill)
-    require_match("the next page", exported.leaving, trained.leaving)
-    if served.site.has_dwell:
-        require_match("dwell", exported.dwell + 10, trained.dwell + 10)  # answers are rounded to 0.01 s
+def _graph_inputs(hidden_size: int) -> dict[str, _GraphInput]:
+    """Describe the graph's inputs, in the order of `ServedNetwork.forward`."""
+    # Any lengths would do for the axes that vary.
+    view_count = 3
+    field_count = 2
+    outcome_count = 5
+    revisit_count = 4
+    return {
+        "nodes": _GraphInput(torch.zeros(view_count, len(LEVELS), dtype=torch.long), "views"),
+        "history": _GraphInput(torch.zeros(view_count, len(FEATURE_NAMES)), "views"),
+        "context": _GraphInput(torch.zeros(field_count, dtype=torch.long), "fields"),
+        "hidden": _GraphInput(torch.zeros(1, 1, hidden_size)),
+        "cell": _GraphInput(torch.zeros(1, 1, hidden_size)),
+        "outcomes": _GraphInput(torch.zeros(outcome_count, dtype=torch.long), "outcomes"),
+        "priors": _GraphInput(torch.zeros(outcome_count), "outcomes"),
+        "revisited": _GraphInput(torch.zeros(revisit_count, dtype=torch.long), "revisits"),
+        "revisit_ages": _GraphInput(torch.zeros(revisit_count, dtype=torch.long), "revisits"),
+        "revisit_features": _GraphInput(torch.zeros(revisit_count, REVISIT_FEATURES), "revisits"),
+    }
 
 
-def _random_views(served: SiteModel, context: dict[str, list[str]]) -> Views:
+def _write_page_vectors(path: Path, network: ClickGraph, site: CountedSite) -> None:
+    """Write each page's embedding, with its template's and folder's added, at the row that the site map gives it."""
+    level_rows = site.node_rows[site.page_nodes]
+    own_rows = site.map.rows[: len(level_rows)]
+    vectors = np.zeros((site.map.rows.max() + 1, network.sizes.embedding), "<f4")
+    vectors[own_rows] = network.embed(torch.from_numpy(level_rows)).numpy()
+    vectors.tofile(path)
+
+
+def _random_views(served: SiteModel, context: ContextValues) -> Views:
+    """Make up sessions on stored pages, on new pages in the same folders, and on pages like none of the site's."""
     random = np.random.default_rng(0)
-    popular = served.map.keys(served.map.popular[:8].tolist())
-    keys = list(dict.fromkeys([*popular, *(key + "0" for key in popular[:3]), "/never/seen", "/nor/this"]))
-    first = np.concatenate([np.arange(length) == 0 for length in _CHECKED_LENGTHS])
-    is_timed = random.random(len(first)) < 0.8 * served.site.has_dwell
+    stored_keys = served.map.keys(served.map.popular[:_CHECK_STORED_PAGES].tolist())
+    sibling_keys = [key + "0" for key in stored_keys[:_CHECK_SIBLING_PAGES]]
+    keys = list(dict.fromkeys([*stored_keys, *sibling_keys, "/never/seen", "/nor/this"]))
+
+    first = np.concatenate([np.arange(length) == 0 for length in _CHECK_SESSION_LENGTHS])
+    view_count = len(first)
+    session_count = len(_CHECK_SESSION_LENGTHS)
+    timed_share = _CHECK_TIMED_SHARE if served.site.has_dwell else 0
+    is_timed = random.random(view_count) < timed_share
     return Views(
         keys,
         first,
-        page=random.integers(len(keys), size=len(first)),
-        converted=random.random(len(first)) < 0.3,
-        dwell=np.where(is_timed, random.random(len(first)) * 99, np.nan),
-        context={name: random.choice([*values, ""], len(_CHECKED_LENGTHS)) for name, values in context.items()},
+        page=random.integers(len(keys), size=view_count),
+        converted=random.random(view_count) < _CHECK_CONVERTED_SHARE,
+        dwell=np.where(is_timed, random.random(view_count) * _CHECK_MAX_DWELL_SECONDS, np.nan),
+        context={name: random.choice([*values, ""], session_count) for name, values in context.items()},
     )

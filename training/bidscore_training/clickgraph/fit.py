@@ -1,44 +1,59 @@
-"""Trains the network, and stops early on the validation sessions."""
+"""Trains the network, and stops early when the validation sessions' loss no longer falls.
+
+The loss is eq. 11 of the paper. For a batch, with the three losses of each view from `assess.view_losses`:
+
+    loss = sum over views of (lambda_1 * form fill + lambda_2 * dwell + lambda_3 * next page) / views in a batch
+           + alpha / 2 * the sum of squares of W_page
+
+The lambdas are --task-weights, and alpha is --l2. Only the rows of W_page that the batch uses are penalised.
+"""
 
 import copy
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from bidscore.arrays import Ints
+from bidscore.arrays import Flags, Int64s
 from bidscore.errors import BidscoreError
 from bidscore_training.clickgraph.assess import assess, view_losses
-from bidscore_training.clickgraph.batches import Sessions
-from bidscore_training.clickgraph.gradients import move_towards, with_gradients
+from bidscore_training.clickgraph.batches import Batcher, Blocks
+from bidscore_training.clickgraph.gradients import compute_gradients, move_towards
 from bidscore_training.clickgraph.model import ClickGraph, Variant
+from bidscore_training.clickgraph.optimiser import Optimiser
 from bidscore_training.progress import progress
 
 
 class _Schedule(NamedTuple):
-    epochs: int
+    min_epochs: int
     learning_rate: float
     betas: tuple[float, float]
 
 
-TASK_WEIGHTS = (1.0, 0.05, 0.1)
-_SCHEDULES = {"full": _Schedule(7, 6e-3, (0.8, 0.99)), "paper": _Schedule(8, 1e-2, (0.9, 0.999))}
-_WEIGHT_DECAY = 0.05
-_VIEWS_PER_STEP = 1024
-# Adam would move a rare page's vector as far as a busy page's. This floor under the gradient's scale holds it back.
-_TABLE_EPSILON = 5e-4
+TASK_WEIGHTS = (1.0, 0.05, 0.1)  # form fill, dwell, next page
+_SCHEDULES = {
+    "full": _Schedule(min_epochs=7, learning_rate=6e-3, betas=(0.8, 0.99)),
+    "paper": _Schedule(min_epochs=8, learning_rate=1e-2, betas=(0.9, 0.999)),
+}
+_LEARNING_RATE_FALL = 0.9  # the share of the rate that is gone by the last step
+
+# A small log gets smaller batches and more epochs, so that it still has enough steps.
+_MAX_VIEWS_PER_BATCH = 1024
+_MIN_VIEWS_PER_BATCH = 64
+_WANTED_STEPS_PER_EPOCH = 50
+_WANTED_STEPS = 600
 _MAX_EPOCHS = 60
-_MIN_STEPS = 600
-_SAMPLE_VIEWS = 10_000
-_PATIENCE = 3
-_AVERAGE_EVERY = 4  # steps
+
+_MAX_EPOCHS_WITHOUT_GAIN = 3
+_VIEWS_FOR_FEATURE_MEANS = 10_000
+_STEPS_PER_AVERAGING = 4  # averaging at every step would take time and change little
 
 
 @dataclass(frozen=True)
 class Options:
-    """The flags of `train clickgraph` that shape the model."""
+    """The flags of `train clickgraph` that shape the model. With no `epochs`, they follow from the size of the log."""
 
     variant: Variant = "full"
     task_weights: tuple[float, float, float] = TASK_WEIGHTS
@@ -59,73 +74,98 @@ class Options:
 
 
 class Split(NamedTuple):
-    """The numbers of the sessions in each part."""
+    """The numbers of the sessions that are trained on, and of those that are held out."""
 
-    training: Ints
-    validation: Ints
+    training: Int64s
+    validation: Int64s
 
 
-def fit(model: ClickGraph, sessions: Sessions, split: Split, options: Options) -> ClickGraph:
-    """Give the running average of the weights, at the epoch where its validation loss was lowest."""
+class _PlannedBatch(NamedTuple):
+    """A batch's sessions, with a generator of its own, so that the result does not depend on the threads' timing."""
+
+    blocks: Blocks
+    random: np.random.Generator
+
+
+class _RunningAverage:
+    """A copy of the network with weights averaged over about the last half epoch, which evens out their noise."""
+
+    def __init__(self, model: ClickGraph, steps_per_epoch: int) -> None:
+        self.network = copy.deepcopy(model)
+        self._usual_share = 2 * _STEPS_PER_AVERAGING / steps_per_epoch
+        self._updates = 0
+
+    def update(self, model: ClickGraph) -> None:
+        self._updates += 1
+        early_share = 2 / (self._updates + 1)  # so that the untrained weights are soon forgotten
+        move_towards(self.network, model, min(max(self._usual_share, early_share), 1))
+
+
+def fit(model: ClickGraph, batcher: Batcher, split: Split, options: Options) -> ClickGraph:
+    """Train `model`, and return the running average of its weights from the epoch with the lowest validation loss."""
     random = np.random.default_rng(options.seed)
     schedule = _SCHEDULES[options.variant]
-    converted = sessions.views.converted
-    torch.nn.init.constant_(model.form.bias, math.log((converted.sum() + 1) / ((~converted).sum() + 1)))
-    size = min(_VIEWS_PER_STEP, max(int(sessions.lengths[split.training].sum()) // 50, 64))
-    steps = len(sessions.plan(split.training, size, random))
-    epochs = options.epochs or max(schedule.epochs, min(math.ceil(_MIN_STEPS / steps), _MAX_EPOCHS))
-    model.centre_features(sessions.batch(sessions.plan(split.training, _SAMPLE_VIEWS, random)[0]).inputs)
-    average = copy.deepcopy(model)
-    averaged_steps = 0
-    optimisers, dense = _optimisers(model, schedule)
-    weights = torch.tensor(options.task_weights, dtype=torch.float32, device=model.form.bias.device)
+    views_per_batch = _choose_batch_size(int(batcher.session_lengths[split.training].sum()))
+    steps_per_epoch = len(batcher.plan(split.training, views_per_batch, random))
+    epochs = options.epochs or _choose_epochs(schedule, steps_per_epoch)
+    # With several threads, gradients are a step old, and the paper's schedule does not allow for that.
+    threads = options.threads if model.is_full else 1
 
-    def loss_of(network: ClickGraph, work: tuple[list[Ints], np.random.Generator]) -> torch.Tensor:
-        batch = sessions.batch(*work)
+    _start_at_base_rate(model, batcher.views.converted)
+    sample_blocks = batcher.plan(split.training, _VIEWS_FOR_FEATURE_MEANS, random)[0]
+    model.centre_features(batcher.batch(sample_blocks).inputs)
+    average = _RunningAverage(model, steps_per_epoch)
+    optimiser = Optimiser(model, schedule.betas)
+    task_weights = torch.tensor(options.task_weights, dtype=torch.float32, device=model.form.bias.device)
+
+    def batch_loss(network: ClickGraph, planned: _PlannedBatch) -> torch.Tensor:
+        batch = batcher.batch(planned.blocks, planned.random)
         outputs = network(batch.inputs, batch.outcomes)
         penalty = options.l2 / 2 * outputs.page_weights.square().sum()
-        return view_losses(network, batch, outputs).sum(0) @ weights / size + penalty
+        task_losses = view_losses(network, batch, outputs).sum(0)
+        return task_losses @ task_weights / views_per_batch + penalty
 
-    threads = options.threads if model.full else 1  # the paper's schedule does not allow for old gradients
-    best = model
-    lowest = math.inf
+    best_network = model
+    best_loss = math.inf
     epochs_without_gain = 0
-    with progress("ClickGraph", epochs * steps) as advance:
+    with progress("ClickGraph", epochs * steps_per_epoch) as advance:
         for epoch in range(epochs):
-            plan = sessions.plan(split.training, size, random)
-            work = zip(plan, random.spawn(len(plan)), strict=True)
-            for step, _ in enumerate(with_gradients(model, work, loss_of, threads)):
-                torch.nn.utils.clip_grad_norm_(dense, 1.0, foreach=True)
-                for optimiser in optimisers:
-                    for parameters in optimiser.param_groups:
-                        parameters["lr"] = schedule.learning_rate * (1 - 0.9 * (epoch + step / len(plan)) / epochs)
-                    optimiser.step()
-                if step % _AVERAGE_EVERY == 0:
-                    averaged_steps += 1
-                    # The average reaches back about half an epoch.
-                    move_towards(average, model, min(max(2 * _AVERAGE_EVERY / steps, 2 / (averaged_steps + 1)), 1))
-                advance(f"epoch {epoch + 1}" + (f", validation loss {lowest:.4f}" if epoch else ""))
-            loss = float(assess(average, sessions, split.validation).losses.mean(axis=0) @ options.task_weights)
-            if loss < lowest:
-                best = copy.deepcopy(average)
-                lowest = loss
+            status = f"epoch {epoch + 1}, validation loss {best_loss:.4f}" if epoch else "epoch 1"
+            plan = batcher.plan(split.training, views_per_batch, random)
+            batches = map(_PlannedBatch, plan, random.spawn(len(plan)))
+            for step, _ in enumerate(compute_gradients(model, batches, batch_loss, threads)):
+                epochs_done = epoch + step / len(plan)
+                optimiser.step(schedule.learning_rate * (1 - _LEARNING_RATE_FALL * epochs_done / epochs))
+                if step % _STEPS_PER_AVERAGING == 0:
+                    average.update(model)
+                advance(status)
+
+            mean_task_losses = assess(average.network, batcher, split.validation).losses.mean(axis=0)
+            loss = float(mean_task_losses @ options.task_weights)
+            if loss < best_loss:
+                best_network = copy.deepcopy(average.network)
+                best_loss = loss
                 epochs_without_gain = 0
-            elif (epochs_without_gain := epochs_without_gain + 1) >= _PATIENCE:
-                break
-    if not math.isfinite(lowest):
+            else:
+                epochs_without_gain += 1
+                if epochs_without_gain >= _MAX_EPOCHS_WITHOUT_GAIN:
+                    break
+    if not math.isfinite(best_loss):
         raise BidscoreError("training diverged, so nothing was published: lower --task-weights")
-    return best
+    return best_network
 
 
-def _optimisers(model: ClickGraph, schedule: _Schedule) -> tuple[list[torch.optim.Optimizer], list[torch.Tensor]]:
-    sparse = [table.weight for table in model.tables()] if model.sparse else []
-    dense: list[torch.Tensor] = [each for each in model.parameters() if not any(each is table for table in sparse)]
-    groups: list[dict[str, Any]] = [{"params": dense}]
-    if model.full and not sparse:
-        tables = [model.pages.weight, model.context.weight]
-        others = [each for each in dense if not any(each is table for table in tables)]
-        groups = [{"params": others}, {"params": tables, "eps": _TABLE_EPSILON}]
-    optimisers: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW(groups, betas=schedule.betas, weight_decay=_WEIGHT_DECAY, fused=True)
-    ]
-    return optimisers + ([torch.optim.SparseAdam(sparse)] if sparse else []), dense
+def _choose_batch_size(training_views: int) -> int:
+    wanted = training_views // _WANTED_STEPS_PER_EPOCH
+    return min(max(wanted, _MIN_VIEWS_PER_BATCH), _MAX_VIEWS_PER_BATCH)
+
+
+def _choose_epochs(schedule: _Schedule, steps_per_epoch: int) -> int:
+    wanted = math.ceil(_WANTED_STEPS / steps_per_epoch)
+    return min(max(wanted, schedule.min_epochs), _MAX_EPOCHS)
+
+
+def _start_at_base_rate(model: ClickGraph, converted: Flags) -> None:
+    """Set the form head's bias to the log odds of a conversion, so that the first steps are not spent finding it."""
+    odds = (converted.sum() + 1) / ((~converted).sum() + 1)
+    torch.nn.init.constant_(model.form.bias, math.log(odds))

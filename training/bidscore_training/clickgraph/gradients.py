@@ -1,8 +1,8 @@
-"""Computes the gradients of a run of batches on several cores.
+"""Computes the gradients of a run of batches, on one core or two.
 
 The network's operations are too small to share among threads. torch's own threads gain nothing on them, and they spin
 while they wait for each other, which is ruinous beside other busy processes. So each thread here takes whole batches,
-on its own copy of the network. With two threads, a gradient is from weights that are one step old.
+on its own replica of the network. With two threads, a gradient is from weights that are one step old.
 """
 
 import copy
@@ -16,51 +16,63 @@ from torch import Tensor
 
 from bidscore_training.clickgraph.model import ClickGraph
 
-T = TypeVar("T")
+BatchT = TypeVar("BatchT")
 
 _MAX_THREADS = 2  # more would mostly wait for the interpreter lock
 
 
-def with_gradients(
-    model: ClickGraph, batches: Iterable[T], loss_of: Callable[[ClickGraph, T], Tensor], threads: int
+def compute_gradients(
+    model: ClickGraph, batches: Iterable[BatchT], batch_loss: Callable[[ClickGraph, BatchT], Tensor], threads: int
 ) -> Iterator[None]:
-    """Yields once for each batch, in order, with its gradients on the model. The caller then updates the model."""
-    if threads == 1 or model.sparse:  # sparse tables are too large to copy at every step
-        for batch in batches:
-            model.zero_grad()
-            loss_of(model, batch).backward()
-            yield
-        return
-
-    def compute(replica: ClickGraph, batch: T) -> ClickGraph:
-        loss_of(replica, batch).backward()
-        return replica
-
-    def hand_over(replica: ClickGraph) -> None:
-        for parameter, copied in zip(model.parameters(), replica.parameters(), strict=True):
-            parameter.grad = copied.grad
-            copied.grad = None
-
-    model.zero_grad()
-    idle = [copy.deepcopy(model) for _ in range(_MAX_THREADS)]
-    running: deque[Future[ClickGraph]] = deque()
-    with ThreadPoolExecutor(_MAX_THREADS, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        for batch in batches:
-            if idle:
-                replica = idle.pop()
-            else:
-                replica = running.popleft().result()
-                hand_over(replica)
-                yield
-                move_towards(replica, model, 1.0)
-            running.append(pool.submit(compute, replica, batch))
-        for future in running:
-            hand_over(future.result())
-            yield
+    """Put each batch's gradients on `model`, in order, and yield after each so that the caller can take a step."""
+    if threads == 1 or model.is_sparse:  # sparse tables are too large to copy at every step
+        return _on_this_thread(model, batches, batch_loss)
+    return _on_replicas(model, batches, batch_loss)
 
 
 @torch.no_grad()
-def move_towards(follower: ClickGraph, model: ClickGraph, share: float) -> None:
-    """Move each of the follower's weights this share of the way to the model's."""
-    for following, current in zip(follower.parameters(), model.parameters(), strict=True):
-        following.lerp_(current, share)
+def move_towards(follower: ClickGraph, leader: ClickGraph, share: float) -> None:
+    """Move each of the follower's weights this share of the way to the leader's."""
+    for weights, leading_weights in zip(follower.parameters(), leader.parameters(), strict=True):
+        weights.lerp_(leading_weights, share)
+
+
+def _on_this_thread(
+    model: ClickGraph, batches: Iterable[BatchT], batch_loss: Callable[[ClickGraph, BatchT], Tensor]
+) -> Iterator[None]:
+    for batch in batches:
+        model.zero_grad()
+        batch_loss(model, batch).backward()
+        yield
+
+
+def _on_replicas(
+    model: ClickGraph, batches: Iterable[BatchT], batch_loss: Callable[[ClickGraph, BatchT], Tensor]
+) -> Iterator[None]:
+    def backpropagate(replica: ClickGraph, batch: BatchT) -> ClickGraph:
+        batch_loss(replica, batch).backward()
+        return replica
+
+    model.zero_grad()
+    unused_replicas = [copy.deepcopy(model) for _ in range(_MAX_THREADS)]
+    running: deque[Future[ClickGraph]] = deque()
+    with ThreadPoolExecutor(_MAX_THREADS, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        for batch in batches:
+            if unused_replicas:
+                replica = unused_replicas.pop()
+            else:
+                # Wait for the oldest batch, and not the first to finish, so that one seed gives one result.
+                replica = running.popleft().result()
+                _move_gradients(replica, model)
+                yield
+                move_towards(replica, model, 1.0)  # copies the weights that the caller has just updated
+            running.append(pool.submit(backpropagate, replica, batch))
+        for future in running:
+            _move_gradients(future.result(), model)
+            yield
+
+
+def _move_gradients(replica: ClickGraph, model: ClickGraph) -> None:
+    for replica_parameter, parameter in zip(replica.parameters(), model.parameters(), strict=True):
+        parameter.grad = replica_parameter.grad
+        replica_parameter.grad = None

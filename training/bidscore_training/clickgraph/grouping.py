@@ -1,94 +1,127 @@
-"""Chooses the pages, templates and folders that a site keeps. Each needs several people, and none may look private."""
+"""Chooses the pages, templates and folders that a site stores. Each needs several people, and none may look private."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 import numpy as np
 
-from bidscore.arrays import Ints
+from bidscore.arrays import Int64s, Ints
 from bidscore.console import note
 from bidscore.features.hashing import fingerprints
 from bidscore.features.page_groups import PageGroups
 from bidscore.features.templates import WILDCARD, TemplateRules, folders_of, looks_private, split_key
 from bidscore_training.clickgraph.views import Links, Views
 
-MIN_PEOPLE = 3
-_MIN_IDS = 20  # distinct segments at one place, from which they count as ids
+MIN_PEOPLE = 3  # with fewer, a stored name could point at one person
+_MIN_SEGMENTS_FOR_IDS = 20  # when this many different segments follow the same prefix, they are taken for ids
+_MIN_PAGES_PER_FOLDER = 2  # a folder of one page says nothing that the page does not
 
 
-def people_counts(groups: Ints, people: Ints, group_count: int) -> Ints:
-    """How many distinct people each group has."""
-    return np.bincount(_distinct_pairs(groups, people)[0], minlength=group_count)
+def count_people(groups: Ints, people: Int64s, group_count: int) -> Int64s:
+    """Count the different people in each group. `groups` and `people` have a number for each event."""
+    pair_groups, _ = _distinct_pairs(groups, people)
+    return np.bincount(pair_groups, minlength=group_count)
 
 
 def choose_pages(views: Views, links: Links | None) -> list[str]:
-    """The keys of the pages that are stored, in the order of their fingerprints."""
-    people = people_counts(views.page, views.session_people[views.session], len(views.keys))
-    keys = {views.keys[number] for number in np.flatnonzero(people >= MIN_PEOPLE)}
-    keys.update(key for link in links or () for key in link)
-    public = [key for key in keys if not looks_private(key)]
-    if len(public) < len(keys):
-        note(f"{len(keys) - len(public):,} pages are not stored, since they seem to hold an address or a token.")
-    return [public[number] for number in fingerprints(public).argsort()]
+    """Return the keys of the pages to store, in the order of their fingerprints.
+
+    They are the pages that enough people viewed, and all those that the user's links name.
+    """
+    people_per_key = count_people(views.page, views.session_people[views.session], len(views.keys))
+    keys = {views.keys[number] for number in np.flatnonzero(people_per_key >= MIN_PEOPLE)}
+    for link in links or ():
+        keys.update(link)
+    public_keys = [key for key in keys if not looks_private(key)]
+    private_count = len(keys) - len(public_keys)
+    if private_count:
+        note(f"{private_count:,} pages are not stored, since they seem to hold an address or a token.")
+    return [public_keys[index] for index in fingerprints(public_keys).argsort()]
 
 
 def choose_groups(views: Views, page_count: int, patterns: Sequence[str]) -> PageGroups:
-    """Learn where the site's keys hold ids, and keep the templates and folders that have several pages."""
-    people = _some_people(views)
-    rules = TemplateRules(_id_places(views.keys, people), patterns)
+    """Find where the site's keys hold ids, and choose its templates and folders.
+
+    `page_count` is the number of stored pages, and `patterns` are the templates that the user gave.
+    """
+    people_of_keys = _sample_people(views)
+    rules = TemplateRules(_find_id_places(views.keys, people_of_keys), patterns)
     templates = [rules.template(key) for key in views.keys]
     for pattern in sorted(set(patterns) - set(templates)):
         note(f"Warning: --page-pattern {pattern} is the template of no page, such as {views.keys[0]}.")
-    general_templates = ([template] if WILDCARD in template or template in patterns else [] for template in templates)
-    return PageGroups(
-        page_count,
-        rules,
-        _shared_names(general_templates, people, min_pages=1),
-        _shared_names(map(folders_of, views.keys), people, min_pages=2),
+
+    # A key with no id in it is its own template, and that is no group.
+    templates_of_keys = ([template] if WILDCARD in template or template in patterns else [] for template in templates)
+    folders_of_keys = (folders_of(key) for key in views.keys)
+    stored_templates = _groups_to_store(templates_of_keys, people_of_keys, min_pages=1)
+    stored_folders = _groups_to_store(folders_of_keys, people_of_keys, min_pages=_MIN_PAGES_PER_FOLDER)
+    return PageGroups(page_count, rules, stored_templates, stored_folders)
+
+
+def _find_id_places(keys: Sequence[str], people_of_keys: Sequence[list[int]]) -> frozenset[str]:
+    """Return the prefixes, such as "/product/", that an id follows.
+
+    Masking one id can bring the pages below it together and reveal another, so this repeats until it finds no more.
+    """
+    parts_of_keys = [split_key(key) for key in keys]
+    id_places: frozenset[str] = frozenset()
+    while True:
+        varied_prefixes = _prefixes_with_many_segments(parts_of_keys, people_of_keys, TemplateRules(id_places))
+        if varied_prefixes <= id_places:
+            return id_places
+        id_places |= varied_prefixes
+
+
+def _prefixes_with_many_segments(
+    parts_of_keys: Sequence[list[str]], people_of_keys: Sequence[list[int]], rules: TemplateRules
+) -> set[str]:
+    """Mask the ids that `rules` knows, and return the prefixes that many segments and enough people follow."""
+    segments_after: defaultdict[str, set[str]] = defaultdict(set)
+    people_after: defaultdict[str, set[int]] = defaultdict(set)
+    for parts, people in zip(parts_of_keys, people_of_keys, strict=True):
+        prefixes = list(accumulate(rules.mask_ids(parts), initial=""))
+        # Segments and separators take turns, so the segments are the even parts.
+        for prefix, segment in zip(prefixes[::2], parts[::2], strict=False):
+            segments_after[prefix].add(segment)
+            if len(people_after[prefix]) < MIN_PEOPLE:
+                people_after[prefix].update(people)
+    return {
+        prefix
+        for prefix, segments in segments_after.items()
+        if len(segments) >= _MIN_SEGMENTS_FOR_IDS and len(people_after[prefix]) >= MIN_PEOPLE
+    }
+
+
+def _groups_to_store(
+    groups_of_keys: Iterable[Iterable[str]], people_of_keys: Sequence[list[int]], *, min_pages: int
+) -> list[str]:
+    """Return, sorted, the names of the groups that have enough pages and people and do not look private."""
+    pages_in: Counter[str] = Counter()
+    people_in: defaultdict[str, set[int]] = defaultdict(set)
+    for groups, people in zip(groups_of_keys, people_of_keys, strict=True):
+        for group in groups:
+            pages_in[group] += 1
+            if len(people_in[group]) < MIN_PEOPLE:
+                people_in[group].update(people)
+    return sorted(
+        group
+        for group, page_count in pages_in.items()
+        if page_count >= min_pages and len(people_in[group]) >= MIN_PEOPLE and not looks_private(group)
     )
 
 
-def _id_places(keys: Sequence[str], people: Sequence[list[int]]) -> frozenset[str]:
-    """Masking one id can bring the pages below it together and show another, so this repeats until none is new."""
-    split_keys = [split_key(key) for key in keys]
-    id_places: frozenset[str] = frozenset()
-    while True:
-        rules = TemplateRules(id_places)
-        segments = defaultdict(set)
-        people_at: defaultdict[str, set[int]] = defaultdict(set)
-        for parts, key_people in zip(split_keys, people, strict=True):
-            places = list(accumulate(rules.mask_ids(parts), initial=""))
-            for place, segment in zip(places[::2], parts[::2], strict=False):
-                segments[place].add(segment)
-                if len(people_at[place]) < MIN_PEOPLE:
-                    people_at[place].update(key_people)
-        seen = {place for place in segments if len(segments[place]) >= _MIN_IDS and len(people_at[place]) >= MIN_PEOPLE}
-        if seen <= id_places:
-            return id_places
-        id_places |= seen
+def _sample_people(views: Views) -> list[list[int]]:
+    """Return up to MIN_PEOPLE of each key's people, which is enough to tell whether a group of keys has that many."""
+    pair_keys, pair_people = _distinct_pairs(views.page, views.session_people[views.session])
+    boundaries = np.searchsorted(pair_keys, np.arange(len(views.keys) + 1))
+    starts = boundaries[:-1]
+    stops = np.minimum(boundaries[1:], starts + MIN_PEOPLE)
+    return [pair_people[start:stop].tolist() for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
-def _shared_names(names_of_keys: Iterable[Iterable[str]], people: Sequence[list[int]], *, min_pages: int) -> list[str]:
-    pages: defaultdict[str, int] = defaultdict(int)
-    people_of: defaultdict[str, set[int]] = defaultdict(set)
-    for names, key_people in zip(names_of_keys, people, strict=True):
-        for name in names:
-            pages[name] += 1
-            if len(people_of[name]) < MIN_PEOPLE:
-                people_of[name].update(key_people)
-    shared = (name for name, count in pages.items() if count >= min_pages and len(people_of[name]) >= MIN_PEOPLE)
-    return sorted(name for name in shared if not looks_private(name))
-
-
-def _some_people(views: Views) -> list[list[int]]:
-    """Up to MIN_PEOPLE of each key's people, which is enough to tell whether a group of keys has that many."""
-    pages, people = _distinct_pairs(views.page, views.session_people[views.session])
-    starts = np.searchsorted(pages, np.arange(len(views.keys) + 1))
-    ends = np.minimum(starts[1:], starts[:-1] + MIN_PEOPLE)
-    return [people[start:end].tolist() for start, end in zip(starts.tolist(), ends.tolist(), strict=False)]
-
-
-def _distinct_pairs(groups: Ints, people: Ints) -> tuple[Ints, Ints]:
-    bound = int(people.max()) + 1
-    return np.divmod(np.unique(groups.astype(np.int64) * bound + people), bound)
+def _distinct_pairs(groups: Ints, people: Int64s) -> tuple[Int64s, Int64s]:
+    """Return the groups and the people of the distinct (group, person) pairs, sorted by group."""
+    person_count = int(people.max()) + 1
+    pair_codes = np.unique(groups.astype(np.int64) * person_count + people)
+    return np.divmod(pair_codes, person_count)

@@ -1,24 +1,41 @@
-"""The network. Equation numbers are those of Jenkins, "ClickGraph" (WWW 2019 Companion)."""
+"""The network: an LSTM over a session's pages, with three heads that each feed the next.
+
+Equation numbers are those of Jenkins, "ClickGraph" (WWW 2019 Companion), section 4.3. For the view at step t:
+
+    e     = W_embed p                              (1)     the embedding of the page p
+    h     = LSTM(e, the state from step t - 1)             a summary of the session so far
+    y     = sigmoid(W_form h + b_form)             (3)     the chance of a form fill
+    gamma = Omega [1 - y, y]                       (4)     that chance as a vector
+    d     = w_duration . [gamma, h] + b_duration   (5, 7)  the dwell time, standardised
+    pi    = [gamma, d]                             (8)     the query for the next page
+    next  = softmax(W_page pi + b_page)            (9, 10) over this view's own outcomes only
+
+In the variant `full`, e also has the template, folder, context, rates and history, and a hidden layer over [h, e] takes
+the place of h. pi is a linear map of [gamma, d, h], and an outcome's logit adds its prior and a bonus for a revisit.
+"""
 
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from bidscore.arrays import Floats
+from bidscore.arrays import Float64s
 from bidscore.features.history import FEATURE_NAMES, REVISIT_FEATURES
 from bidscore.features.page_groups import LEVELS, PAGE
 from bidscore.features.session_context import ABSENT_ROW
+from bidscore_training.clickgraph.inputs import OutcomeInputs, Packing, ViewInputs
 from bidscore_training.clickgraph.rates import RATE_FEATURES
 
 Variant = Literal["full", "paper"]
-State = tuple[Tensor, Tensor]
+LstmState = tuple[Tensor, Tensor]  # hidden and cell, as torch has them
 
 
 class Sizes(NamedTuple):
+    """The lengths of the vectors e, h and gamma."""
+
     embedding: int
     hidden: int
-    gamma: int  # the form head's summary, in eq. 4
+    gamma: int
 
 
 SIZES = {
@@ -26,172 +43,191 @@ SIZES = {
     "paper": Sizes(embedding=64, hidden=128, gamma=32),
 }
 
-_HEAD_LAYER = 96
-_REVISIT_LAYER = 16
+_HEAD_LAYER_SIZE = 96
+_REVISIT_LAYER_SIZE = 16
 _MAX_REVISIT_AGE = 12  # older views share one vector
-_SPARSE_FROM = 20_000  # rows, past which a step should touch only those that it used
-_DENSE_PRODUCT_UP_TO = 40  # a matrix product may compute this many scores for each one needed, and still win
-
-
-class Packing(NamedTuple):
-    """How the views of many sessions go through the LSTM."""
-
-    session: Tensor  # each view's
-    blocks: list[Tensor]  # [step, session]: the views of sessions of like length, padded
-    places: Tensor  # each view's place in the blocks, flattened and laid end to end
-
-
-class ViewInputs(NamedTuple):
-    """Without `packing`, the views are one session's, and only the last is predicted."""
-
-    rows: Tensor  # [view, level]
-    rates: Tensor  # [view, level, rate]
-    history: Tensor  # [view, feature]
-    context: Tensor  # [session, field]
-    packing: Packing | None = None
-
-
-class OutcomeInputs(NamedTuple):
-    """The outcomes of the asked views, end to end, and those among them that go back to a page of the session.
-
-    When one view is asked about, there is no `owner` or `row_of`, and `rows` has a row for each outcome.
-    """
-
-    owner: Tensor | None  # each outcome's view
-    rows: Tensor  # the distinct embedding rows of the outcomes
-    row_of: Tensor | None  # each outcome's place in `rows`
-    priors: Tensor
-    revisited: Tensor
-    revisit_ages: Tensor
-    revisit_features: Tensor
+_INITIAL_TABLE_SCALE = 0.05  # small, so that a page which is seldom trained adds little noise
+_MIN_DWELL_SCALE = 1e-3  # for a site on which every view lasts the same time
+_MAX_DENSE_ROWS = 20_000  # with more, a step updates only the rows that it used
+_MAX_WASTED_PRODUCTS = 40  # a matrix product may compute this many scores for each one needed, and still be faster
+_MIN_EXPONENT = -80  # below this, exp gives subnormal numbers, which are slow
 
 
 class Outputs(NamedTuple):
+    """What the network predicts.
+
+    Attributes:
+        form_logit: For each predicted view, the logit of y.
+        dwell: For each predicted view, d. `ClickGraph.seconds` turns it into seconds.
+        outcome_logits: For each outcome, its logit before the softmax.
+        page_weights: The rows of W_page that were used, for the L2 penalty of eq. 11.
+        state: The LSTM's state after the last view, when the views are of one session.
+    """
+
     form_logit: Tensor
-    dwell: Tensor  # standardised
+    dwell: Tensor
     outcome_logits: Tensor
-    page_weights: Tensor  # the rows of W_page that were used
-    state: State | None  # of one session
+    page_weights: Tensor
+    state: LstmState | None
 
 
 class ClickGraph(nn.Module):
-    """An LSTM over a session's pages with three chained heads. docs/architecture.md lists what `full` adds."""
+    """The network of one site. The layers' names become the names of stored files, so they must not change.
+
+    Args:
+        row_count: The number of embedding rows, for nodes and outcomes.
+        context_row_count: The number of embedding rows for the values of the context.
+        known_dwell: The dwell times that the log has, in seconds. Their mean and spread standardise d.
+        variant: `full` or `paper`.
+    """
 
     feature_means: Tensor
 
-    def __init__(self, rows: int, context_rows: int, dwell: Floats, variant: Variant) -> None:
-        """`dwell` holds the known training values, in seconds."""
+    def __init__(self, row_count: int, context_row_count: int, known_dwell: Float64s, variant: Variant) -> None:
         super().__init__()
-        self.full = variant == "full"
+        self.is_full = variant == "full"
+        self.is_sparse = row_count > _MAX_DENSE_ROWS
         self.sizes = sizes = SIZES[variant]
-        self.sparse = rows > _SPARSE_FROM
-        values = torch.from_numpy(dwell).log1p() if self.full else torch.from_numpy(dwell)
-        self.dwell_mean = float(values.mean()) if len(values) else 0.0
-        self.dwell_scale = max(float(values.std()), 1e-3) if len(values) > 1 else 1.0
+        dwell = self._to_dwell_units(torch.from_numpy(known_dwell))
+        self.dwell_mean = float(dwell.mean()) if len(dwell) else 0.0
+        self.dwell_scale = max(float(dwell.std()), _MIN_DWELL_SCALE) if len(dwell) > 1 else 1.0
 
-        inputs = sizes.embedding
-        summary = sizes.hidden
-        query = sizes.gamma + 1
-        if self.full:
-            self.register_buffer("feature_means", torch.zeros(len(LEVELS) * RATE_FEATURES + len(FEATURE_NAMES)))
-            inputs += len(self.feature_means)
-            summary = _HEAD_LAYER
-            query = sizes.embedding
-            self.context = nn.Embedding(context_rows, sizes.embedding, padding_idx=ABSENT_ROW)
+        if self.is_full:
+            feature_count = len(LEVELS) * RATE_FEATURES + len(FEATURE_NAMES)
+            input_size = sizes.embedding + feature_count
+            summary_size = _HEAD_LAYER_SIZE
+            query_size = sizes.embedding
+            self.register_buffer("feature_means", torch.zeros(feature_count))
+            self.context = nn.Embedding(context_row_count, sizes.embedding, padding_idx=ABSENT_ROW)
             nn.init.zeros_(self.context.weight)
-            self.head_layer = nn.Linear(sizes.hidden + inputs, summary)
-            self.query = nn.Linear(sizes.gamma + 1 + summary, query + _REVISIT_LAYER)
-            self.revisit_ages = nn.Embedding(_MAX_REVISIT_AGE + 1, _REVISIT_LAYER)
-            self.revisit_layer = nn.Linear(REVISIT_FEATURES, _REVISIT_LAYER)
-        self.pages = nn.Embedding(rows, sizes.embedding, sparse=self.sparse)
-        self.lstm = nn.LSTM(inputs, sizes.hidden)
-        self.form = nn.Linear(summary, 1)
-        self.omega = nn.Linear(2, sizes.gamma, bias=False)
-        self.duration = nn.Linear(sizes.gamma + summary, 1)
-        self.page_weights = nn.Embedding(rows, query + 1, sparse=self.sparse)  # a page's row of W_page, then its bias
-        for table in self.tables():
-            nn.init.normal_(table.weight, std=0.05)
+            self.head_layer = nn.Linear(sizes.hidden + input_size, summary_size)
+            self.query = nn.Linear(sizes.gamma + 1 + summary_size, query_size + _REVISIT_LAYER_SIZE)
+            self.revisit_ages = nn.Embedding(_MAX_REVISIT_AGE + 1, _REVISIT_LAYER_SIZE)
+            self.revisit_layer = nn.Linear(REVISIT_FEATURES, _REVISIT_LAYER_SIZE)
+        else:
+            input_size = sizes.embedding
+            summary_size = sizes.hidden
+            query_size = sizes.gamma + 1
 
-    def tables(self) -> list[nn.Embedding]:
+        self.pages = nn.Embedding(row_count, sizes.embedding, sparse=self.is_sparse)  # W_embed
+        self.lstm = nn.LSTM(input_size, sizes.hidden)
+        self.form = nn.Linear(summary_size, 1)
+        self.omega = nn.Linear(2, sizes.gamma, bias=False)
+        self.duration = nn.Linear(sizes.gamma + summary_size, 1)
+        self.page_weights = nn.Embedding(row_count, query_size + 1, sparse=self.is_sparse)  # W_page, then b_page
+        for table in self.page_tables():
+            nn.init.normal_(table.weight, std=_INITIAL_TABLE_SCALE)
+
+    def page_tables(self) -> list[nn.Embedding]:
+        """Return the tables that grow with the site. Their gradients are sparse if `is_sparse`."""
         return [self.pages, self.page_weights]
 
     def centre_features(self, sample: ViewInputs) -> None:
-        """A large constant in an input makes every step of training overshoot."""
-        if self.full:
-            self.feature_means.copy_(_features(sample).mean(0))
+        """From now on, subtract this sample's means from the rates and the history.
+
+        A large constant in an input would make every step of training overshoot.
+        """
+        if self.is_full:
+            self.feature_means.copy_(_numeric_features(sample).mean(0))
 
     def keep_context_rows(self, rows: list[int]) -> None:
-        if self.full:
+        """Cut the context's table down to these rows, in this order."""
+        if self.is_full:
             self.context = nn.Embedding.from_pretrained(self.context.weight[rows].detach())
 
     def embed(self, rows: Tensor) -> Tensor:
-        """Eq. 1. The last axis of `rows` has the LEVELS."""
-        return self.pages(rows).sum(-2) if self.full else self.pages(rows[..., PAGE])
+        """Return the embeddings of eq. 1 for `rows` [..., level]. The variant `full` adds up the three levels."""
+        if self.is_full:
+            return self.pages(rows).sum(-2)
+        return self.pages(rows[..., PAGE])
 
-    def forward(self, views: ViewInputs, outcomes: OutcomeInputs, state: State | None = None) -> Outputs:
-        inputs = self.embed(views.rows)
-        if self.full:
-            context = self.context(views.context).sum(1)
-            if views.packing:
-                context = context.index_select(0, views.packing.session)
-            inputs = torch.cat([inputs + context, _features(views) - self.feature_means], dim=1)
+    def forward(self, views: ViewInputs, outcomes: OutcomeInputs, state: LstmState | None = None) -> Outputs:
+        """Predict every view of a packed batch, or the last view of one session, which carries on from `state`."""
+        inputs = self._lstm_inputs(views)
         if views.packing:
-            blocks = [
-                self.lstm(inputs.index_select(0, block.ravel()).unflatten(0, block.shape))[0]
-                for block in views.packing.blocks
-            ]
-            summary = torch.cat([block.flatten(0, 1) for block in blocks]).index_select(0, views.packing.places)
+            summary = self._run_packed_lstm(inputs, views.packing)
         else:
             hidden, state = self.lstm(inputs[:, None], state)
             summary = hidden[-1]
             inputs = inputs[-1:]
-        if self.full:
+        if self.is_full:
             summary = self.head_layer(torch.cat([summary, inputs], 1)).relu()
+
         form_logit = self.form(summary)  # eq. 3
-        gamma = self.omega(torch.cat([-form_logit, form_logit], 1).sigmoid())  # eq. 4
+        gamma = self.omega(torch.cat([-form_logit, form_logit], 1).sigmoid())  # eq. 4, as sigmoid(-x) = 1 - sigmoid(x)
         dwell = self.duration(torch.cat([gamma, summary], 1))  # eq. 5 and 7
         query = torch.cat([gamma, dwell], 1)  # eq. 8
+
         logits = outcomes.priors
-        if self.full:
-            queries = self.query(torch.cat([query, summary], 1))
-            query, revisit_query = queries.split([self.sizes.embedding, _REVISIT_LAYER], 1)
-            logits = logits.scatter_add(0, outcomes.revisited, self._revisit_bonus(revisit_query, outcomes))
-        weights = self.page_weights(outcomes.rows)
-        query = torch.cat([query, torch.ones_like(dwell)], 1)
-        logits = logits + _products(query, weights, outcomes)  # eq. 9
-        return Outputs(form_logit[:, 0], dwell[:, 0], logits, weights[:, :-1], state)
+        if self.is_full:
+            both_queries = self.query(torch.cat([query, summary], 1))
+            query, revisit_query = both_queries.split([self.sizes.embedding, _REVISIT_LAYER_SIZE], 1)
+            logits = logits.scatter_add(0, outcomes.revisits, self._revisit_bonus(revisit_query, outcomes))
+        weights_and_bias = self.page_weights(outcomes.rows)
+        query_and_one = torch.cat([query, torch.ones_like(dwell)], 1)
+        logits = logits + _outcome_scores(query_and_one, weights_and_bias, outcomes)  # eq. 9
+        return Outputs(form_logit[:, 0], dwell[:, 0], logits, weights_and_bias[:, :-1], state)
 
     def standardise(self, seconds: Tensor) -> Tensor:
-        return ((seconds.log1p() if self.full else seconds) - self.dwell_mean) / self.dwell_scale
+        """Turn dwell times in seconds into the scale of d."""
+        return (self._to_dwell_units(seconds) - self.dwell_mean) / self.dwell_scale
 
     def seconds(self, dwell: Tensor) -> Tensor:
+        """Turn d back into seconds."""
         values = dwell * self.dwell_scale + self.dwell_mean
-        return values.exp() - 1 if self.full else values
+        return values.exp() - 1 if self.is_full else values
+
+    def _to_dwell_units(self, seconds: Tensor) -> Tensor:
+        """Take the logarithm for the variant `full`, because dwell has a long tail."""
+        return seconds.log1p() if self.is_full else seconds
+
+    def _lstm_inputs(self, views: ViewInputs) -> Tensor:
+        """Return e for each view."""
+        embeddings = self.embed(views.rows)
+        if not self.is_full:
+            return embeddings
+        context = self.context(views.context).sum(1)
+        if views.packing:
+            context = context.index_select(0, views.packing.view_sessions)
+        return torch.cat([embeddings + context, _numeric_features(views) - self.feature_means], dim=1)
+
+    def _run_packed_lstm(self, inputs: Tensor, packing: Packing) -> Tensor:
+        """Return h for each view of many sessions."""
+        padded_outputs = []
+        for block in packing.blocks:
+            padded_inputs = inputs.index_select(0, block.ravel()).unflatten(0, block.shape)
+            hidden, _ = self.lstm(padded_inputs)
+            padded_outputs.append(hidden.flatten(0, 1))
+        return torch.cat(padded_outputs).index_select(0, packing.view_positions)
 
     def _revisit_bonus(self, query: Tensor, outcomes: OutcomeInputs) -> Tensor:
-        ages = self.revisit_ages(outcomes.revisit_ages.clamp(max=_MAX_REVISIT_AGE))
-        keys = (ages + self.revisit_layer(outcomes.revisit_features)).tanh()
-        if outcomes.owner is not None:
-            query = query.index_select(0, outcomes.owner[outcomes.revisited])
-        return (query * keys).sum(1)
+        """Return what each revisit adds to its logit: its view's query, times a vector of its age and its features."""
+        age_vectors = self.revisit_ages(outcomes.revisit_ages.clamp(max=_MAX_REVISIT_AGE))
+        revisit_vectors = (age_vectors + self.revisit_layer(outcomes.revisit_features)).tanh()
+        if outcomes.views is not None:
+            query = query.index_select(0, outcomes.views[outcomes.revisits])
+        return (query * revisit_vectors).sum(1)
 
 
-def log_softmax(logits: Tensor, owner: Tensor, views: int) -> Tensor:
-    """Eq. 10: over each view's own outcomes."""
-    highest = logits.new_zeros(views).scatter_reduce(0, owner, logits.detach(), "amax", include_self=False)
-    shifted = logits - highest.gather(0, owner)
-    totals = logits.new_zeros(views).scatter_add(0, owner, shifted.clamp(min=-80).exp())
-    return shifted - totals.log().gather(0, owner)
+def log_softmax(logits: Tensor, outcome_views: Tensor, view_count: int) -> Tensor:
+    """Return each outcome's log probability by eq. 10, which is a softmax over the outcomes of the same view."""
+    # Subtracting each view's highest logit changes nothing, and keeps exp from overflowing.
+    highest = logits.new_zeros(view_count).scatter_reduce(0, outcome_views, logits.detach(), "amax", include_self=False)
+    shifted = logits - highest.gather(0, outcome_views)
+    totals = logits.new_zeros(view_count).scatter_add(0, outcome_views, shifted.clamp(min=_MIN_EXPONENT).exp())
+    return shifted - totals.log().gather(0, outcome_views)
 
 
-def _features(views: ViewInputs) -> Tensor:
+def _numeric_features(views: ViewInputs) -> Tensor:
     return torch.cat([views.rates.flatten(1), views.history], dim=1)
 
 
-def _products(query: Tensor, weights: Tensor, outcomes: OutcomeInputs) -> Tensor:
-    """Each outcome's weights times its view's query."""
-    if outcomes.owner is None or outcomes.row_of is None:
-        return (weights * query).sum(1)
-    if query.shape[0] * weights.shape[0] <= _DENSE_PRODUCT_UP_TO * outcomes.owner.shape[0]:
-        return (query @ weights.T).flatten().gather(0, outcomes.owner * weights.shape[0] + outcomes.row_of)
-    return (query.index_select(0, outcomes.owner) * weights.index_select(0, outcomes.row_of)).sum(1)
+def _outcome_scores(queries: Tensor, weights: Tensor, outcomes: OutcomeInputs) -> Tensor:
+    """Return the dot product of each outcome's row of `weights` with its view's row of `queries`."""
+    if outcomes.views is None or outcomes.row_indexes is None:
+        return (weights * queries).sum(1)
+    row_count = weights.shape[0]
+    if queries.shape[0] * row_count <= _MAX_WASTED_PRODUCTS * outcomes.views.shape[0]:
+        all_scores = (queries @ weights.T).flatten()
+        return all_scores.gather(0, outcomes.views * row_count + outcomes.row_indexes)
+    return (queries.index_select(0, outcomes.views) * weights.index_select(0, outcomes.row_indexes)).sum(1)

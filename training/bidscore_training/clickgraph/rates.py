@@ -1,81 +1,103 @@
-"""How each page, template and folder differs from the level above it: in conversions, exits, repeat views and dwell."""
+"""Counts each node's rates: how its conversions, exits, repeat views and dwell compare with those of the level above.
+
+The level above a page is its template, and that above a template or a folder is the whole site. For each measure,
+
+    rate = log((observed + prior) / (expected + prior))
+
+where `observed` is the measure's sum over the node's views, and `expected` is what that sum would be if the node were
+like the level above. The ratio is the mean of a gamma posterior whose prior has a mean of 1, so a node with few views
+has a rate near 0. Rates are not in the paper. They let the network tell apart pages that have no embedding.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from bidscore.arrays import Floats, Ints
-from bidscore.features.page_groups import FOLDER, PAGE, TEMPLATE, PageGroups
+from bidscore.arrays import Float32s, Float64s, Int64s
+from bidscore.features.page_groups import TEMPLATE, PageGroups
 from bidscore.features.templates import folders_of
-from bidscore_training.clickgraph.folds import BUSY_SESSIONS, FOLDS, NEW_SESSION, sums_without_each_fold
+from bidscore_training.clickgraph.folds import FOLDS, MIN_BUSY_SESSIONS, NEW_SESSION, sums_without_each_fold
 from bidscore_training.clickgraph.views import Views
 
-# For each measure, the number of events that the level above is worth when a node's mean is drawn towards it.
-_PRIOR_EVENTS = {
-    "conversion": 1.0,
-    "conversion in the session": 2.0,
-    "exit": 3.0,
-    "same page again": 2.0,
-    "dwell": 30.0,
-}
-RATE_FEATURES = len(_PRIOR_EVENTS) + 1  # and the number of sessions
+
+class _Measure(NamedTuple):
+    """A value for each view, and the `prior` of its rate: the larger, the more views it takes to move the rate."""
+
+    values: Float64s
+    prior: float
 
 
-def node_rates(views: Views, folds: Ints, groups: PageGroups, key_nodes: Ints, page_nodes: Ints) -> Floats:
-    """[fold, node, RATE_FEATURES]: the logarithms of a node's means over those of the level above, and of its size.
+_MEASURE_COUNT = 5
+RATE_FEATURES = _MEASURE_COUNT + 1  # the last is the logarithm of the node's number of sessions
+_LOG_SIZE_SCALE = 8  # brings that to about 1, like the network's other inputs
 
-    The level above a page is its template. That above a template or a folder is the site, whose own row is zero.
-    `key_nodes` has the nodes of each of `views.keys`, and `page_nodes` those of each stored page.
+
+def node_rates(
+    views: Views, session_folds: Int64s, groups: PageGroups, key_nodes: Int64s, page_nodes: Int64s
+) -> Float32s:
+    """Return [fold, node, RATE_FEATURES]: each node's rates, counted without that fold. The site's own are zero.
+
+    `key_nodes` has the nodes of each of `views.keys`, and `page_nodes` has those of each stored page.
     """
-    members = _members(views.keys, groups, key_nodes)
-    view_folds = folds[views.session]
-    weights = _view_weights(views)
+    membership = _membership(views.keys, groups, key_nodes)
+    view_folds = session_folds[views.session]
+    view_weights = _view_weights(views)
 
-    def node_sums(values: Floats) -> Floats:
-        return sums_without_each_fold(view_folds, views.page, len(views.keys), values) @ members
+    def sums_by_node(view_values: Float64s) -> Float32s:
+        return sums_without_each_fold(view_folds, views.page, len(views.keys), view_values) @ membership
 
-    sizes = node_sums(weights)
-    pages = slice(groups.site_node)
+    sizes = sums_by_node(view_weights)
+    pages = slice(groups.site_node)  # the stored pages are the first nodes
+    page_templates = page_nodes[pages, TEMPLATE]
     rates = np.empty((FOLDS + 1, groups.node_count, RATE_FEATURES), np.float32)
-    rates[:, :, -1] = np.log1p(sizes) / 8
-    for number, (name, values) in enumerate(_measures(views).items()):
-        site_mean = (values @ weights + 1) / (weights.sum() + 2)
-        sums = node_sums(values * weights)
-        prior = _PRIOR_EVENTS[name]
-        # This is the mean of a gamma posterior for the ratio, whose prior has a mean of one.
-        ratios = (sums + prior) / (sizes * site_mean + prior)
+    rates[:, :, -1] = np.log1p(sizes) / _LOG_SIZE_SCALE
+    for column, (values, prior) in zip(range(_MEASURE_COUNT), _measures(views), strict=True):
+        site_mean = (values @ view_weights + 1) / (view_weights.sum() + 2)  # smoothed, so that it is never zero
+        observed = sums_by_node(values * view_weights)
+        # Compare every node with the site, and then each page with its template.
+        ratios = (observed + prior) / (sizes * site_mean + prior)
         ratios[:, groups.site_node] = 1
-        expected = sizes[:, pages] * site_mean * ratios[:, page_nodes[pages, TEMPLATE]]
-        ratios[:, pages] = (sums[:, pages] + prior) / (expected + prior)
-        rates[:, :, number] = np.log(ratios)
-    is_busy = sizes[NEW_SESSION] >= BUSY_SESSIONS
+        expected_for_pages = sizes[:, pages] * site_mean * ratios[:, page_templates]
+        ratios[:, pages] = (observed[:, pages] + prior) / (expected_for_pages + prior)
+        rates[:, :, column] = np.log(ratios)
+
+    is_busy = sizes[NEW_SESSION] >= MIN_BUSY_SESSIONS
     rates[:, is_busy] = rates[NEW_SESSION, is_busy]
     return rates
 
 
-def _measures(views: Views) -> dict[str, Floats]:
+def _measures(views: Views) -> list[_Measure]:
+    session_converts = views.session_converts[views.session]
+    next_is_same_page = ~views.last & (views.page == np.roll(views.page, -1))
     log_dwell = np.log1p(views.dwell)
     is_timed = ~np.isnan(log_dwell)
-    return {
-        "conversion": views.converted * 1.0,
-        "conversion in the session": views.session_converts[views.session] * 1.0,
-        "exit": views.last * 1.0,
-        "same page again": (~views.last & (views.page == np.roll(views.page, -1))) * 1.0,
-        "dwell": np.where(is_timed, log_dwell, log_dwell[is_timed].mean() if is_timed.any() else 0),
-    }
+    mean_log_dwell = log_dwell[is_timed].mean() if is_timed.any() else 0
+    return [
+        _Measure(views.converted.astype(float), prior=1.0),
+        _Measure(session_converts.astype(float), prior=2.0),
+        _Measure(views.last.astype(float), prior=3.0),  # exits
+        _Measure(next_is_same_page.astype(float), prior=2.0),
+        _Measure(np.where(is_timed, log_dwell, mean_log_dwell), prior=30.0),
+    ]
 
 
-def _view_weights(views: Views) -> Floats:
-    """A session's views of one page weigh one in all, so that no visitor decides a page's rates."""
-    _, pair, repeats = np.unique(views.session * len(views.keys) + views.page, return_inverse=True, return_counts=True)
-    return 1 / repeats[pair]
+def _view_weights(views: Views) -> Float64s:
+    """Weight the views so that a session's views of one page add up to 1, and no visitor decides a page's rates."""
+    session_page_pairs = views.session * len(views.keys) + views.page
+    _, pair_index, views_per_pair = np.unique(session_page_pairs, return_inverse=True, return_counts=True)
+    return 1 / views_per_pair[pair_index]
 
 
-def _members(keys: list[str], groups: PageGroups, key_nodes: Ints) -> sparse.csr_array:
-    """[key, node]: one where a key is the page, has the template, or lies anywhere below the folder."""
-    pairs = []
-    for number, (key, nodes) in enumerate(zip(keys, key_nodes.tolist(), strict=True)):
-        below = {groups.folders[name] for name in folders_of(key) if name in groups.folders}
-        own = {nodes[PAGE], nodes[TEMPLATE], nodes[FOLDER], *below} - {groups.site_node}
-        pairs += [(number, node) for node in own]
-    places = np.array(pairs, np.int64).reshape(-1, 2).T
-    return sparse.csr_array((np.ones(len(pairs), np.float32), places), (len(keys), groups.node_count))
+def _membership(keys: list[str], groups: PageGroups, key_nodes: Int64s) -> sparse.csr_array:
+    """Return [key, node]: 1 where the key is that page, has that template, or lies anywhere below that folder."""
+    key_numbers = []
+    node_numbers: list[int] = []
+    for key_number, (key, own_nodes) in enumerate(zip(keys, key_nodes.tolist(), strict=True)):
+        folders_above = [groups.folders[name] for name in folders_of(key) if name in groups.folders]
+        nodes = {*own_nodes, *folders_above} - {groups.site_node}
+        key_numbers += [key_number] * len(nodes)
+        node_numbers += nodes
+    ones = np.ones(len(key_numbers), np.float32)
+    coordinates = np.array([key_numbers, node_numbers], np.int64)
+    return sparse.csr_array((ones, coordinates), (len(keys), groups.node_count))

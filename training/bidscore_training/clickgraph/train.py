@@ -1,4 +1,4 @@
-"""From a site's events to a published version."""
+"""Runs `train clickgraph`: trains a site on its views, and publishes it unless the gate holds it back."""
 
 import re
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from bidscore.console import note
 from bidscore.errors import BidscoreError
-from bidscore.store.manifest import Site
+from bidscore.store.manifest import Manifest, Site
 from bidscore.store.versions import Store
 from bidscore_training.clickgraph.build import build_site
 from bidscore_training.clickgraph.fit import Options
@@ -14,11 +14,13 @@ from bidscore_training.clickgraph.views import Links, Views
 from bidscore_training.gate import auc_collapse, held_back, volume_or_rate_change
 
 _MIN_SESSIONS = 20
+_MIN_CONVERTING_SESSIONS = 2  # one to train on, and one to validate on
 _MIN_USEFUL_AUC = 0.6
 _SITE_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 def check_name(name: str) -> None:
+    """Refuse a site's name that cannot be part of a URL."""
     if not _SITE_NAME.fullmatch(name):
         raise BidscoreError(f"--site {name!r}: the name goes in a URL, so use letters, digits, '.', '_' and '-'")
 
@@ -34,32 +36,62 @@ def train_site(
     publish: bool = True,
     force: bool = False,
 ) -> tuple[str, Site, dict[str, str]]:
-    """Returns a version's name, the site as it stands in that version, and the gate's objection by site."""
+    """Train the site `name`, and commit a version that has it beside the other sites and the campaigns.
+
+    Args:
+        store: Where the version goes.
+        name: The site's name.
+        views: The site's sessions.
+        links: The links that the user gave, or None to take the common moves as links.
+        options: The flags that shape the model.
+        miss_cost: How many false alarms a missed conversion is worth, or None for the threshold with the best F1.
+        publish: Whether the new version becomes the one that is served.
+        force: Whether to skip the gate, which compares the site with the one that it would replace.
+
+    Returns:
+        The new version's name, the site in it, and an empty dict. If the gate holds the site back, they are instead
+        the current version's name, the earlier site, and `{name: the reason}`.
+    """
     current = store.current_or_empty()
     earlier = None if force else current.sites.get(name)
-    reason = earlier and volume_or_rate_change(
-        earlier.summary, float(views.converted.mean()), int(views.converted.sum())
-    )
-    if not reason:
-        _check_views(views, links)
-        with store.writing():
-            site = build_site(store, name, views, links, options, miss_cost)
-            if not (reason := earlier and auc_collapse(earlier.summary.auc, site.summary.auc)):
-                if (site.summary.auc or 0) < _MIN_USEFUL_AUC:
-                    note(f"Warning: on validation sessions, the form-fill probabilities of {name} are near chance.")
-                manifest = store.commit(lambda now: replace(now, sites=now.sites | {name: site}), publish=publish)
-                return manifest.version, site, {}
+    if earlier:
+        reason = volume_or_rate_change(earlier.summary, float(views.converted.mean()), int(views.converted.sum()))
+        if reason:
+            return _hold_back(current, name, reason)
+    _check_views(views, links)
+
+    with store.writing():
+        site = build_site(store, name, views, links, options, miss_cost)
+        if earlier:
+            reason = auc_collapse(earlier.summary.auc, site.summary.auc)
+            if reason:
+                return _hold_back(current, name, reason)
+        if (site.summary.auc or 0) < _MIN_USEFUL_AUC:
+            note(f"Warning: on validation sessions, the form-fill probabilities of {name} are near chance.")
+
+        def add_site(latest: Manifest) -> Manifest:
+            return replace(latest, sites=latest.sites | {name: site})
+
+        return store.commit(add_site, publish=publish).version, site, {}
+
+
+def _hold_back(current: Manifest, name: str, reason: str) -> tuple[str, Site, dict[str, str]]:
     note(held_back(name, reason))
     return current.version, current.sites[name], {name: reason}
 
 
 def _check_views(views: Views, links: Links | None) -> None:
+    """Refuse too few sessions to train on, and links that have nothing to do with them."""
     sessions = views.session_count
     converting = int(views.session_converts.sum())
-    if sessions < _MIN_SESSIONS or converting < 2:
+    if sessions < _MIN_SESSIONS or converting < _MIN_CONVERTING_SESSIONS:
         raise BidscoreError(
-            f"the events have {sessions} sessions, {converting} with a conversion: {_MIN_SESSIONS} and 2 are needed. "
-            "`bidscore inspect` shows the events that --conversion can name."
+            f"the events have {sessions} sessions, {converting} with a conversion: {_MIN_SESSIONS} and "
+            f"{_MIN_CONVERTING_SESSIONS} are needed. `bidscore inspect` shows the events that --conversion can name."
         )
-    if links and {source for source, _ in links}.isdisjoint(views.keys):
-        raise BidscoreError(f"no page in the events is a source in --links: compare {views.keys[0]} and {links[0][0]}")
+    if links:
+        sources = [source for source, _ in links]
+        if set(sources).isdisjoint(views.keys):
+            raise BidscoreError(
+                f"no page in the events is a source in --links: compare {views.keys[0]} and {sources[0]}"
+            )

@@ -1,141 +1,168 @@
-"""Page views in session order. Session and visitor ids end here."""
+"""Reads a site's page views into arrays, session after session.
+
+Sessions and people are only numbered here, so no session id or visitor id goes further than this module.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bidscore.arrays import Array, Flags, Floats, Ints
+from bidscore.arrays import Flags, Float32s, Float64s, Int64s, Ints, sum_by
 from bidscore.console import note
 from bidscore.features.fields import SESSION_FIELDS
 from bidscore.features.history import FEATURE_NAMES, History
-from bidscore.features.session import MOST_EVENTS
+from bidscore.features.session import MAX_EVENTS
 from bidscore_training.logs.engines import Engine
 from bidscore_training.logs.sessions import event_warnings
 from bidscore_training.logs.workspace import Workspace
 from bidscore_training.spans import span_of
 from bidscore_training.times import iso
 
-Links = list[tuple[str, str]]
+Links: TypeAlias = list[tuple[str, str]]  # each link's source key and target key
 
 
 @dataclass(frozen=True)
 class Views:
-    """
+    """A log's page views. Those of one session are together, in the order in which they happened.
+
     Attributes:
         keys: The distinct page keys.
         first: For each view, whether it starts a session.
-        page: For each view, a position in `keys`.
-        dwell: For each view, its seconds or NaN.
-        people: For each session, a number for its person. Without them, each session counts as a person.
+        page: For each view, the index of its page in `keys`.
+        converted: For each view, whether the form was filled during it.
+        dwell: For each view, its seconds, or NaN if they are not known.
+        data_through: The time of the last view, leaving out stray dates, if the log has times.
+        people: For each session, a number for its person. Without these, each session counts as a person.
         starts: For each session, a number that rises with the time at which it began.
-        context: By field, each session's value or the empty string.
+        context: For each field that the log has, each session's value or the empty string.
     """
 
     keys: list[str]
     first: Flags
     page: Ints
     converted: Flags
-    dwell: Floats
+    dwell: Float64s
     data_through: str | None = None
-    people: Ints | None = None
-    starts: Ints | None = None
-    context: dict[str, Array] = field(default_factory=dict)
+    people: Int64s | None = None
+    starts: Int64s | None = None
+    context: dict[str, NDArray[np.object_ | np.str_]] = field(default_factory=dict)
 
     @cached_property
-    def session(self) -> Ints:
+    def session(self) -> Int64s:
+        """For each view, the number of its session."""
         return self.first.cumsum() - 1
 
     @cached_property
     def session_count(self) -> int:
+        """The number of sessions."""
         return int(self.first.sum())
 
     @cached_property
     def last(self) -> Flags:
+        """For each view, whether it ends its session."""
         return np.append(self.first[1:], True)
 
     @cached_property
-    def session_people(self) -> Ints:
+    def session_people(self) -> Int64s:
+        """For each session, the number of its person."""
         return np.arange(self.session_count) if self.people is None else self.people
 
     @cached_property
     def session_converts(self) -> Flags:
-        return np.bincount(self.session, self.converted) > 0
+        """For each session, whether any of its views converted."""
+        return sum_by(self.session, self.converted) > 0
 
     def only(self, kept: Flags) -> "Views":
-        """`kept` marks the views of whole sessions."""
-        sessions = kept[self.first]
+        """Return the views that `kept` marks, which must be whole sessions. `keys` stays as it is."""
+        kept_sessions = kept[self.first]
         return replace(
             self,
             first=self.first[kept],
             page=self.page[kept],
             converted=self.converted[kept],
             dwell=self.dwell[kept],
-            people=self.session_people[sessions],
-            starts=None if self.starts is None else self.starts[sessions],
-            context={name: values[sessions] for name, values in self.context.items()},
+            people=self.session_people[kept_sessions],
+            starts=None if self.starts is None else self.starts[kept_sessions],
+            context={name: values[kept_sessions] for name, values in self.context.items()},
         )
 
     def held_out(self, share: float, seed: int) -> Flags:
-        """Choose validation sessions: that share of those that convert, and of those that do not."""
-        held = np.zeros(self.session_count, bool)
+        """Mark validation sessions at random: this share of those that convert, and this share of the others."""
+        is_held_out = np.zeros(self.session_count, bool)
         random = np.random.default_rng(seed)
-        for group in (np.flatnonzero(self.session_converts), np.flatnonzero(~self.session_converts)):
-            held[random.permutation(group)[: int(np.ceil(share * len(group)))]] = True
-        return held
+        for sessions in (np.flatnonzero(self.session_converts), np.flatnonzero(~self.session_converts)):
+            count = int(np.ceil(share * len(sessions)))
+            is_held_out[random.permutation(sessions)[:count]] = True
+        return is_held_out
 
-    def history_features(self, folders: Ints) -> Floats:
-        """Each view's HistoryFeatures, from the class that serving uses. `folders` has one for each view."""
+    def history_features(self, folders: Ints) -> Float32s:
+        """Return [view, feature]: the HistoryFeatures, from the class that serving uses. `folders` has each view's."""
         features = np.empty((len(self.page), len(FEATURE_NAMES)), np.float32)
+        # All first views have the same features, so the slow loop can skip the sessions of one view.
         features[self.first] = History().open(None)
-        longer = np.flatnonzero(~(self.first & self.last))
+        view_numbers = np.flatnonzero(~(self.first & self.last))
         columns = (self.first, self.page, folders, self.dwell, self.converted)
+        rows = zip(view_numbers.tolist(), *(column[view_numbers].tolist() for column in columns), strict=True)
         history = History()
-        for view, first, page, folder, dwell, converted in zip(
-            longer.tolist(), *(column[longer].tolist() for column in columns), strict=True
-        ):
-            if first:
+        for number, is_first, page, folder, dwell, converted in rows:
+            if is_first:
                 history = History()
-            features[view] = history.open(page, folder)
-            history.close(dwell if dwell >= 0 else None, converted)
+            features[number] = history.open(page, folder)
+            history.close(dwell if dwell >= 0 else None, converted)  # NaN fails the comparison
         return features
 
 
 def read_views(space: Workspace, events: Sequence[Path], links: Path | None = None) -> tuple[Views, Links | None]:
-    """Read a site's events, and its links if a file of them is given."""
-    space.read(events=events, **({"links": [links]} if links else {}))
+    """Read a site's files of events, and its links if a file of them is given."""
+    if links:
+        space.read(events=events, links=[links])
+    else:
+        space.read(events=events)
     engine = space.engine
     for warning in event_warnings(engine, space.reading):
         note(f"Warning: {warning}")
-    if excess := engine.fetch(f"SELECT count(*) FROM views WHERE step > {MOST_EVENTS}")[0][0].as_py():
-        note(f"{excess:,} views are left out: a session counts up to its first {MOST_EVENTS:,}, as a request does.")
+    excess = engine.fetch(f"SELECT count(*) FROM views WHERE step > {MAX_EVENTS}")[0][0].as_py()
+    if excess:
+        note(f"{excess:,} views are left out: a session counts up to its first {MAX_EVENTS:,}, as a request does.")
     views = _fetch_views(engine)
-    if not links:
-        return views, None
-    pairs = engine.fetch("SELECT DISTINCT source, target FROM links")
-    return views, list(zip(*pairs.to_pydict().values(), strict=True))
+    return views, _fetch_links(engine) if links else None
 
 
 def _fetch_views(engine: Engine) -> Views:
-    kept = f"FROM views WHERE step <= {MOST_EVENTS}"
-    keys = engine.fetch(f"SELECT DISTINCT page {kept} ORDER BY page")[0].to_pylist()
-    table = engine.fetch(
+    """Fetch the SQL table `views`, in which `n` numbers all the views in order and `step` those of one session."""
+    from_kept_views = f"FROM views WHERE step <= {MAX_EVENTS}"
+    keys = engine.fetch(f"SELECT DISTINCT page {from_kept_views} ORDER BY page")[0].to_pylist()
+    view_table = engine.fetch(
         f"""SELECT first, (dense_rank() OVER (ORDER BY page) - 1)::INT, converted, if(dwell >= 0, dwell, 'nan')
-        {kept} ORDER BY n"""
+        {from_kept_views} ORDER BY n"""
     )
-    first, page, converted, dwell = (np.array(column) for column in table.columns)
-    times = engine.fetch("SELECT timestamp FROM views WHERE timestamp IS NOT NULL")[0]
-    data_through = iso(span_of(np.asarray(times)).last) if len(times) else None
-    names = [each.name for each in SESSION_FIELDS]
-    sessions = engine.fetch(
+    first, page, converted, dwell = (np.array(column) for column in view_table.columns)
+
+    timestamps = engine.fetch("SELECT timestamp FROM views WHERE timestamp IS NOT NULL")[0]
+    data_through = iso(span_of(np.asarray(timestamps)).last) if len(timestamps) else None
+
+    field_names = [session_field.name for session_field in SESSION_FIELDS]
+    # A session with no known person counts as a person of its own.
+    session_table = engine.fetch(
         f"""SELECT dense_rank() OVER (ORDER BY person, if(person IS NULL, n, 0)) - 1 AS person,
-            coalesce(timestamp, line) AS start, {", ".join(names)}
+            coalesce(timestamp, line) AS start, {", ".join(field_names)}
         FROM views WHERE first ORDER BY n"""
     )
-    context = {
-        name: np.array(sessions[name].fill_null("")) for name in names if sessions[name].null_count < len(sessions)
-    }
-    people = np.array(sessions["person"])
-    return Views(keys, first, page, converted, dwell, data_through, people, np.array(sessions["start"]), context)
+    context = {}
+    for name in field_names:
+        values = session_table[name]
+        if values.null_count < len(values):
+            context[name] = np.array(values.fill_null(""))
+    people = np.array(session_table["person"])
+    starts = np.array(session_table["start"])
+    return Views(keys, first, page, converted, dwell, data_through, people, starts, context)
+
+
+def _fetch_links(engine: Engine) -> Links:
+    table = engine.fetch("SELECT DISTINCT source, target FROM links")
+    return list(zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True))

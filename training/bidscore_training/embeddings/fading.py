@@ -1,4 +1,4 @@
-"""How visit counts fade with the logs' own time, and which dates cannot be believed."""
+"""Says how visit counts fade as the logs' own time passes, and which dates cannot be believed."""
 
 from time import time
 
@@ -12,10 +12,11 @@ _MAX_AHEAD = 2 * DAY
 
 
 def weight_after(elapsed: int) -> float:
-    """What one visit counts for after `elapsed` microseconds."""
-    return max(0.5 ** (max(elapsed, 0) / HALF_LIFE), MIN_WEIGHT)
+    """Return what one visit counts for after `elapsed` microseconds: 1 at first, then half as much each HALF_LIFE."""
+    half_lives = max(elapsed, 0) / HALF_LIFE
+    return max(0.5**half_lives, MIN_WEIGHT)
 
 
-def is_in_the_future(moment: int) -> bool:
-    """Whether a time, in microseconds since 1970, is too far ahead of this machine's clock to be right."""
-    return moment > time() * MICROSECONDS + _MAX_AHEAD
+def is_in_the_future(timestamp: int) -> bool:
+    """Tell whether a time, in microseconds since 1970, is too far ahead of this machine's clock to be right."""
+    return timestamp > time() * MICROSECONDS + _MAX_AHEAD

@@ -1,11 +1,21 @@
-"""The training step of kernel.py as one fused Triton kernel. Blocks run side by side and add their steps atomically."""
+"""The training step on a GPU, as one Triton kernel. The equations and their symbols are at the top of kernel.py.
+
+Several programs run side by side, each on one block of pairs at a time, and add their steps to the tables atomically.
+`concurrency.py` says how many may run at once.
+"""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from bidscore_training.embeddings.kernel import BLOCK
+from bidscore_training.embeddings.kernel import MAX_EXPONENT, PAIRS_PER_BLOCK
+
+_MIN_TILE = 2
+_MIN_MATRIX_TILE = 16  # Triton's matrix products need this many each way
+_MAX_EXPONENT = tl.constexpr(float(MAX_EXPONENT))
+# Loads with this modifier bypass the first-level cache, which does not see other programs' atomic adds.
+_FRESH = tl.constexpr(".cg")
 
 
 def train_pairs(
@@ -16,75 +26,104 @@ def train_pairs(
     targets: Tensor,
     negatives: Tensor,
     rate: float,
-    programs: int,
+    blocks_in_flight: int,
 ) -> float:
-    """As `kernel.train_pairs`, with at most `programs` blocks in flight."""
-    blocks, count = negatives.shape
-    if not blocks:
+    """Do what `kernel.train_pairs` does, on at most `blocks_in_flight` blocks at once."""
+    block_count, negative_count = negatives.shape
+    if not block_count:
         return 0.0
-    losses = torch.empty(blocks, device=rows.device)
-    tensors = rows, importance, outputs, sources, targets, negatives, losses
-    step[(min(programs, blocks),)](
-        *tensors, len(targets), blocks, rate, **sizes(rows.shape[1], importance.shape[1], count)
-    )
-    return losses.mean().item()
+    first_losses = torch.empty(block_count, device=rows.device)
+    tensors = (rows, importance, outputs, sources, targets, negatives, first_losses)
+    sizes = kernel_sizes(dimension=rows.shape[1], hashes=importance.shape[1], negative_count=negative_count)
+    grid = (min(blocks_in_flight, block_count),)
+    train_blocks[grid](*tensors, len(targets), block_count, rate, **sizes)
+    return first_losses.mean().item()
 
 
-def sizes(dimension: int, hashes: int, negatives: int) -> dict[str, int]:
-    """Triton's tiles are powers of two, and its matrix products need 16 each way."""
-    tiles = {"d_tile": dimension, "n_tile": negatives, "k_tile": hashes}
-    padded = {name: max(triton.next_power_of_2(size), 2 if name == "k_tile" else 16) for name, size in tiles.items()}
-    return {"d": dimension, "k": hashes, "n": negatives, "block_size": BLOCK, **padded}
+def kernel_sizes(dimension: int, hashes: int, negative_count: int) -> dict[str, int]:
+    """Return the constants that `train_blocks` is compiled for. A tile is a size rounded up to a power of two."""
+    return {
+        "dimension": dimension,
+        "hashes": hashes,
+        "negative_count": negative_count,
+        "pairs_per_block": PAIRS_PER_BLOCK,
+        "dimension_tile": max(triton.next_power_of_2(dimension), _MIN_MATRIX_TILE),
+        "negative_tile": max(triton.next_power_of_2(negative_count), _MIN_MATRIX_TILE),
+        "hash_tile": max(triton.next_power_of_2(hashes), _MIN_TILE),
+    }
 
 
 @triton.jit
-def step(
+def train_blocks(
     rows: tl.tensor,
     importance: tl.tensor,
     outputs: tl.tensor,
     sources: tl.tensor,
     targets: tl.tensor,
     negatives: tl.tensor,
-    losses: tl.tensor,
-    pairs: tl.tensor,
-    blocks: tl.tensor,
+    first_losses: tl.tensor,
+    pair_count: tl.tensor,
+    block_count: tl.tensor,
     rate: tl.tensor,
-    d: tl.constexpr,
-    k: tl.constexpr,
-    n: tl.constexpr,
-    block_size: tl.constexpr,
-    d_tile: tl.constexpr,
-    n_tile: tl.constexpr,
-    k_tile: tl.constexpr,
+    dimension: tl.constexpr,
+    hashes: tl.constexpr,
+    negative_count: tl.constexpr,
+    pairs_per_block: tl.constexpr,
+    dimension_tile: tl.constexpr,
+    negative_tile: tl.constexpr,
+    hash_tile: tl.constexpr,
 ) -> None:
-    column, noise, part = tl.arange(0, d_tile), tl.arange(0, n_tile), tl.arange(0, k_tile)
-    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
-        pair = block * block_size + tl.arange(0, block_size)
-        real = pair < pairs
-        parts = real[:, None] & (part < k)
-        bucket = tl.load(sources + pair * (k + 1), real, 0).to(tl.int64)
-        row = tl.load(sources + pair[:, None] * (k + 1) + 1 + part, parts, 0).to(tl.int64)
-        target = tl.load(targets + pair, real, 0).to(tl.int64)
-        negative = tl.load(negatives + block * n + noise, noise < n, 0).to(tl.int64)
+    """Take a step for each of this program's blocks, and write the loss of the block's first pair to `first_losses`.
 
-        p_at = importance + bucket[:, None] * k + part
-        b_at, b_mask = rows + row[:, :, None] * d + column, parts[:, :, None] & (column < d)
-        w_at, w_mask = outputs + target[:, None] * d + column, real[:, None] & (column < d)
-        v_at, v_mask = outputs + negative[:, None] * d + column, (noise < n)[:, None] & (column < d)
-        # Past the first-level cache, which does not see atomic adds.
-        p, b = tl.load(p_at, parts, 0.0, cache_modifier=".cg"), tl.load(b_at, b_mask, 0.0, cache_modifier=".cg")
-        w, v = tl.load(w_at, w_mask, 0.0, cache_modifier=".cg"), tl.load(v_at, v_mask, 0.0, cache_modifier=".cg")
+    The arrays arrive as pointers to their first elements. Tiles are larger than the data, so masks mark what is real.
+    """
+    column = tl.arange(0, dimension_tile)
+    negative_index = tl.arange(0, negative_tile)
+    hash_index = tl.arange(0, hash_tile)
+    is_column = column < dimension
+    is_negative = negative_index < negative_count
 
-        hidden = tl.sum(p[:, :, None] * b, 1)
-        score, scores = tl.sum(hidden * w, 1), tl.dot(hidden, tl.trans(v))
-        counted = real[:, None] & (noise < n) & (negative[None, :] != target[:, None])
-        error, errors = rate * tl.sigmoid(-score), tl.where(counted, -rate * tl.sigmoid(scores), 0.0)
-        pull = error[:, None] * w + tl.dot(errors, v)
-        noise_loss = tl.where(counted, tl.log(1 + tl.exp(tl.minimum(scores, 30.0))), 0.0)
-        loss = tl.log(1 + tl.exp(tl.minimum(-score, 30.0))) + tl.sum(noise_loss, 1)
-        tl.store(losses + block, tl.sum(tl.where(pair == block * block_size, loss, 0.0)))
+    for block in range(tl.program_id(0), block_count, tl.num_programs(0)):
+        # 1. Read the block's buckets and rows.
+        first_pair = block * pairs_per_block
+        pair = first_pair + tl.arange(0, pairs_per_block)
+        is_pair = pair < pair_count
+        weight_mask = is_pair[:, None] & (hash_index < hashes)
+        source_bucket = tl.load(sources + pair * (hashes + 1), is_pair, 0).to(tl.int64)
+        source_row = tl.load(sources + pair[:, None] * (hashes + 1) + 1 + hash_index, weight_mask, 0).to(tl.int64)
+        target = tl.load(targets + pair, is_pair, 0).to(tl.int64)
+        negative = tl.load(negatives + block * negative_count + negative_index, is_negative, 0).to(tl.int64)
 
-        tl.atomic_add(w_at, error[:, None] * hidden, w_mask, sem="relaxed")
-        tl.atomic_add(v_at, tl.dot(tl.trans(errors), hidden), v_mask, sem="relaxed")
-        tl.atomic_add(b_at, p[:, :, None] * pull[:, None, :], b_mask, sem="relaxed")
-        tl.atomic_add(p_at, tl.sum(b * pull[:, None, :], 2), parts, sem="relaxed")
+        # 2. Read what those point at: weights from P, vectors from B, and the targets' and negatives' vectors from W.
+        weight_pointers = importance + source_bucket[:, None] * hashes + hash_index  # [pair, hash]
+        row_pointers = rows + source_row[:, :, None] * dimension + column  # [pair, hash, column]
+        row_mask = weight_mask[:, :, None] & is_column
+        target_pointers = outputs + target[:, None] * dimension + column  # [pair, column]
+        target_mask = is_pair[:, None] & is_column
+        negative_pointers = outputs + negative[:, None] * dimension + column  # [negative, column]
+        negative_mask = is_negative[:, None] & is_column
+        weights = tl.load(weight_pointers, weight_mask, 0.0, cache_modifier=_FRESH)
+        row_vectors = tl.load(row_pointers, row_mask, 0.0, cache_modifier=_FRESH)
+        target_vectors = tl.load(target_pointers, target_mask, 0.0, cache_modifier=_FRESH)
+        negative_vectors = tl.load(negative_pointers, negative_mask, 0.0, cache_modifier=_FRESH)
+
+        # 3. Compute the scores, the errors and the sources' steps.
+        hidden = tl.sum(weights[:, :, None] * row_vectors, 1)
+        target_scores = tl.sum(hidden * target_vectors, 1)
+        negative_scores = tl.dot(hidden, tl.trans(negative_vectors))  # [pair, negative]
+        is_counted = is_pair[:, None] & is_negative & (negative[None, :] != target[:, None])
+        target_errors = rate * tl.sigmoid(-target_scores)
+        negative_errors = tl.where(is_counted, -rate * tl.sigmoid(negative_scores), 0.0)
+        hidden_steps = target_errors[:, None] * target_vectors + tl.dot(negative_errors, negative_vectors)
+
+        # 4. Record the first pair's loss.
+        negative_losses = tl.where(is_counted, tl.log(1 + tl.exp(tl.minimum(negative_scores, _MAX_EXPONENT))), 0.0)
+        target_losses = tl.log(1 + tl.exp(tl.minimum(-target_scores, _MAX_EXPONENT)))
+        losses = target_losses + tl.sum(negative_losses, 1)
+        tl.store(first_losses + block, tl.sum(tl.where(pair == first_pair, losses, 0.0)))
+
+        # 5. Add the steps to the tables.
+        tl.atomic_add(target_pointers, target_errors[:, None] * hidden, target_mask, sem="relaxed")
+        tl.atomic_add(negative_pointers, tl.dot(tl.trans(negative_errors), hidden), negative_mask, sem="relaxed")
+        tl.atomic_add(row_pointers, weights[:, :, None] * hidden_steps[:, None, :], row_mask, sem="relaxed")
+        tl.atomic_add(weight_pointers, tl.sum(row_vectors * hidden_steps[:, None, :], 2), weight_mask, sem="relaxed")

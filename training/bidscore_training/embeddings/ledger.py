@@ -1,8 +1,11 @@
-"""Which rows have been learnt from, so that neither a repeated nor a grown log counts twice.
+"""Finds the rows that have been learnt from before, so that neither a repeated nor a grown log counts twice.
 
-A log is known by its usable rows, not its name or its bytes, so it may also be rotated, compressed or converted.
+Each usable row has a hash, its mark (see logs/marks.py). For each log that it has learnt from, the checkpoint keeps an
+Entry with the number of rows and the sum of their marks. When a file's first rows match an entry in both, they are
+skipped. The file's name and bytes play no part, so it may have been renamed, compressed or converted.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,26 +14,41 @@ from msgspec import Struct
 
 from bidscore_training.logs.engines import Engine
 
-MOST_ENTRIES = 100_000
+MAX_ENTRIES = 100_000  # two for each log
 
 # The files that the first release read differently, as it read them. See logs/marks.py.
 _V1_VISITS = """(SELECT file, line, timestamp, v1_mark AS mark FROM stored_visits WHERE v1_mark IS NOT NULL
     AND file IN (SELECT file FROM stored_visits WHERE v1_mark IS DISTINCT FROM mark)) AS v1_visits"""
-_FILES = """SELECT file, count(*) AS n, arg_min(timestamp, line) AS start, max(line) AS last_line,
+_FILE_TOTALS = """SELECT file, count(*) AS n, arg_min(timestamp, line) AS start, max(line) AS last_line,
     sum(mark)::BIGINT AS digest, arg_max(mark, line) AS last_mark FROM {visits} GROUP BY file ORDER BY n, file"""
-_STARTS = """SELECT file, n, line, digest FROM (
+# For each file and n in the table `sought`: the sum of the first n marks, and the line of the nth row.
+_PREFIX_TOTALS = """SELECT file, n, line, digest FROM (
         SELECT file, line, row_number() OVER (PARTITION BY file ORDER BY line) AS n,
             (sum(mark) OVER (PARTITION BY file ORDER BY line))::BIGINT AS digest
         FROM {visits} WHERE file IN (SELECT file FROM sought)
     ) AS sums JOIN sought USING (file, n)"""
-_SKIPPED = """SELECT file, count(*) AS n FROM visits JOIN seen USING (file) WHERE line <= last_line
+_SKIPPED_ROWS = """SELECT file, count(*) AS n FROM visits JOIN seen USING (file) WHERE line <= last_line
     GROUP BY file ORDER BY file"""
 
 
 class Entry(Struct, frozen=True, array_like=True):
-    """A log's first time, how many rows it had, and the sum of their marks."""
+    """What is remembered of a log: its first row's time, its number of rows, and the sum of their marks."""
 
     start: int
+    rows: int
+    digest: int
+
+
+class NewRows(NamedTuple):
+    """How many rows are skipped, by file number, and the entries to remember once the others are learnt from."""
+
+    skipped: dict[int, int]
+    entries: list[Entry]
+
+
+class _Checksum(NamedTuple):
+    """A number of rows, and the sum of their marks."""
+
     rows: int
     digest: int
 
@@ -38,65 +56,95 @@ class Entry(Struct, frozen=True, array_like=True):
 class _Prefix(NamedTuple):
     """The rows of a file up to a line."""
 
-    rows: int
-    digest: int
+    checksum: _Checksum
     last_line: int
 
 
-class _Log(NamedTuple):
-    """A file, the entries that it would add to the ledger, and those of its prefixes that an entry might match."""
+class _LogFile(NamedTuple):
+    """A file, the entries by which it would be remembered, and those of its prefixes that an entry might match."""
 
-    file: int
+    number: int
+    start: int
     last_line: int
-    entries: tuple[Entry, Entry]
+    entries: list[Entry]
     prefixes: list[_Prefix]
 
-    def last_known_line(self, known: set[tuple[int, int]]) -> int:
-        return max((each.last_line for each in self.prefixes if (each.rows, each.digest) in known), default=0)
+    def last_learnt_line(self, learnt: set[_Checksum]) -> int:
+        """Return the line that ends the longest prefix that has been learnt from, or 0."""
+        return max((prefix.last_line for prefix in self.prefixes if prefix.checksum in learnt), default=0)
 
 
-def find_new_rows(engine: Engine, ledger: Sequence[Entry]) -> tuple[dict[int, int], list[Entry]]:
-    """Puts the table `seen`, with each file's last line that is not new. Returns the rows skipped, and new entries."""
-    known = {(entry.rows, entry.digest) for entry in ledger}
-    v1_lines = {log.file: log.last_known_line(known) for log in _logs(engine, _V1_VISITS, ledger)} if ledger else {}
-    added: list[Entry] = []
+def find_new_rows(engine: Engine, learnt_logs: Sequence[Entry]) -> NewRows:
+    """Compare each file in the table `visits` with the logs that have been learnt from, and with the other files.
+
+    This also makes the table `seen`, which has each file's last line that is not new.
+    """
+    learnt = _checksums(learnt_logs)
+    last_v1_lines: dict[int, int] = {}
+    if learnt_logs:
+        v1_files = _describe_files(engine, _V1_VISITS, learnt_logs)
+        last_v1_lines = {file.number: file.last_learnt_line(learnt) for file in v1_files}
+
+    new_entries: list[Entry] = []
     seen = []
-    for log in _logs(engine, "visits", ledger):
-        line = max(log.last_known_line(known), v1_lines.get(log.file, 0))
-        seen.append({"file": log.file, "last_line": line})
-        if line < log.last_line:
-            added += log.entries
-            known |= {(entry.rows, entry.digest) for entry in log.entries}
+    for file in _describe_files(engine, "visits", learnt_logs):
+        last_seen_line = max(file.last_learnt_line(learnt), last_v1_lines.get(file.number, 0))
+        seen.append({"file": file.number, "last_line": last_seen_line})
+        if last_seen_line < file.last_line:
+            new_entries += file.entries
+            learnt |= _checksums(file.entries)  # a later file may be a copy of this one, or have grown from it
     engine.put("seen", pa.Table.from_pylist(seen))
-    skipped = engine.fetch(_SKIPPED).to_pylist() if any(file["last_line"] for file in seen) else []
-    return {row["file"]: row["n"] for row in skipped}, added
+
+    skipped: dict[int, int] = {}
+    if any(row["last_line"] for row in seen):
+        skipped = {row["file"]: row["n"] for row in engine.fetch(_SKIPPED_ROWS).to_pylist()}
+    return NewRows(skipped, new_entries)
 
 
-def _logs(engine: Engine, visits: str, ledger: Sequence[Entry]) -> list[_Log]:
-    """The files of a table of visits, shortest first."""
-    logs = {row["file"]: _log(row) for row in engine.fetch(_FILES.format(visits=visits)).to_pylist()}
-    lengths: dict[int, set[int]] = {}
-    for entry in [*ledger, *(entry for log in logs.values() for entry in log.entries)]:
-        lengths.setdefault(entry.start, set()).add(entry.rows)
-    sought = [
-        {"file": log.file, "n": rows}
-        for log in logs.values()
-        if len(lengths[log.entries[0].start]) > len(log.entries)
-        for rows in lengths[log.entries[0].start]
-    ]
+def _checksums(entries: Sequence[Entry]) -> set[_Checksum]:
+    return {_Checksum(entry.rows, entry.digest) for entry in entries}
+
+
+def _describe_files(engine: Engine, visits: str, learnt_logs: Sequence[Entry]) -> list[_LogFile]:
+    """Describe the files of the SQL table `visits`, shortest first."""
+    totals = engine.fetch(_FILE_TOTALS.format(visits=visits)).to_pylist()
+    files = {row["file"]: _describe_file(row) for row in totals}
+    sought = _prefixes_to_check(list(files.values()), learnt_logs)
     if sought:
         engine.put("sought", pa.Table.from_pylist(sought))
-        for row in engine.fetch(_STARTS.format(visits=visits)).to_pylist():
-            logs[row["file"]].prefixes.append(_Prefix(row["n"], row["digest"], row["line"]))
-    return list(logs.values())
+        for row in engine.fetch(_PREFIX_TOTALS.format(visits=visits)).to_pylist():
+            checksum = _Checksum(row["n"], row["digest"])
+            files[row["file"]].prefixes.append(_Prefix(checksum, row["line"]))
+    return list(files.values())
 
 
-def _log(row: dict[str, Any]) -> _Log:
-    # A log that was still being written may have ended in half a line, so it is also known without its last row.
-    whole = Entry(row["start"], row["n"], row["digest"])
-    shortened = Entry(row["start"], row["n"] - 1, row["digest"] - row["last_mark"])
-    prefixes = [
-        _Prefix(whole.rows, whole.digest, row["last_line"]),
-        _Prefix(shortened.rows, shortened.digest, row["last_line"] - 1),
-    ]
-    return _Log(row["file"], row["last_line"], (whole, shortened), prefixes)
+def _describe_file(totals: dict[str, Any]) -> _LogFile:
+    """Describe a file from its row of _FILE_TOTALS."""
+    start = totals["start"]
+    last_line = totals["last_line"]
+    whole = _Checksum(totals["n"], totals["digest"])
+    # A log that was still being written may have ended in half a line, so it is also remembered without its last row.
+    shortened = _Checksum(whole.rows - 1, whole.digest - totals["last_mark"])
+    entries = [Entry(start, *whole), Entry(start, *shortened)]
+    prefixes = [_Prefix(whole, last_line), _Prefix(shortened, last_line - 1)]
+    return _LogFile(totals["file"], start, last_line, entries, prefixes)
+
+
+def _prefixes_to_check(files: Sequence[_LogFile], learnt_logs: Sequence[Entry]) -> list[dict[str, int]]:
+    """List the rows of the table `sought`: a file, and the length of a log that it may have grown from.
+
+    Summing prefixes takes a sort. It is done only for a file that starts when a log of another length does.
+    """
+    entries = list(learnt_logs)
+    for file in files:
+        entries += file.entries
+    lengths_by_start: defaultdict[int, set[int]] = defaultdict(set)
+    for entry in entries:
+        lengths_by_start[entry.start].add(entry.rows)
+
+    sought = []
+    for file in files:
+        lengths = lengths_by_start[file.start]
+        if len(lengths) > len(file.entries):
+            sought += [{"file": file.number, "n": length} for length in lengths]
+    return sought

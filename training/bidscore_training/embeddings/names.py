@@ -1,6 +1,12 @@
-"""Learns what a name says: the n-gram rows of a key are fitted to add up to its behaviour vector.
+"""Learns what a domain's name says about its visitors, so that a domain that was never visited can be scored.
 
-Adding them to the embedding lets a domain that was never visited be scored, at a cost that no campaign adds to.
+Each character n-gram of a name hashes to a row of the table `grams`. Those rows are fitted by least squares, so that
+
+    scale * (sum of the name's gram rows)  is close to  _NAME_WEIGHT * (behaviour vector - mean behaviour vector)
+
+where the behaviour vector is the one learnt from visits, and scale is 1 / sqrt(the name's number of grams). Serving
+adds the left side to the key's embedding, so its cost does not grow with the number of campaigns. This is not in the
+paper.
 """
 
 from collections.abc import Sequence
@@ -8,39 +14,43 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit
 
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float32s, Int64s
 from bidscore.features.hashing import fingerprints, name_grams
 from bidscore_training.embeddings.state import State
 
-_RATES = (0.15, 0.1, 0.05)
-_WEIGHT = 1.6  # of the name beside the unit-length behaviour vector
-_KEYS_AT_ONCE = 8192
+_LEARNING_RATES = (0.15, 0.1, 0.05)  # one for each pass
+_NAME_WEIGHT = 1.6  # beside the behaviour vector, whose length is 1
+_KEYS_FOR_THE_MEAN = 20_000
+_KEYS_PER_BATCH = 8192
 
 
 def learn_names(state: State, keys: Sequence[str], random: np.random.Generator) -> None:
-    prints = fingerprints(keys, state.hashing.seed)
-    centre = state.behaviour(random.choice(state.learnt, min(len(state.learnt), 20_000), replace=False)).mean(axis=0)
-    for rate in _RATES:
+    """Update `state.grams` from the names of these keys, which must have been learnt."""
+    key_fingerprints = fingerprints(keys, state.hashing.seed)
+    sample = random.choice(state.learnt, min(len(state.learnt), _KEYS_FOR_THE_MEAN), replace=False)
+    mean_vector = state.behaviour(sample).mean(axis=0)
+    for rate in _LEARNING_RATES:
         order = random.permutation(len(keys))
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            some = order[start : start + _KEYS_AT_ONCE]
-            rows, scales = name_grams([keys[at] for at in some], state.hashing.rows)
-            fit_grams(state.grams, rows, scales, (state.behaviour(prints[some]) - centre) * np.float32(_WEIGHT), rate)
+        for start in range(0, len(keys), _KEYS_PER_BATCH):
+            batch = order[start : start + _KEYS_PER_BATCH]
+            gram_rows, scales = name_grams([keys[index] for index in batch], state.hashing.rows)
+            targets = (state.behaviour(key_fingerprints[batch]) - mean_vector) * np.float32(_NAME_WEIGHT)
+            _fit_grams(state.grams, gram_rows, scales, targets, rate)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def fit_grams(grams: Floats, rows: Ints, scales: Floats, targets: Floats, rate: float) -> None:
-    """One pass of least mean squares. A row equal to the table's length is padding."""
+def _fit_grams(grams: Float32s, gram_rows: Int64s, scales: Float32s, targets: Float32s, rate: float) -> None:
+    """Take one step of gradient descent on each key's squared error. A row past the end of `grams` is padding."""
     error = np.empty(grams.shape[1], np.float32)
-    for key in range(len(rows)):
+    for key in range(len(gram_rows)):
         error[:] = targets[key]
         scale = scales[key]
-        for row in rows[key]:
+        for row in gram_rows[key]:
             if row < len(grams):
                 for column in range(len(error)):
                     error[column] -= scale * grams[row, column]
-        step = np.float32(rate) * scale
-        for row in rows[key]:
+        step_size = np.float32(rate) * scale
+        for row in gram_rows[key]:
             if row < len(grams):
                 for column in range(len(error)):
-                    grams[row, column] += step * error[column]
+                    grams[row, column] += step_size * error[column]

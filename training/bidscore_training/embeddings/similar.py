@@ -1,4 +1,6 @@
-"""A domain's nearest neighbours among the names that the checkpoint keeps."""
+"""Finds the domains whose vectors are nearest to a given domain's, for `bidscore similar`."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,23 +11,39 @@ from bidscore.features.inventory import required_key
 from bidscore.store.versions import Store
 from bidscore_training.embeddings.checkpoint import Checkpoint
 
+_SIMILARITY_DECIMALS = 4
 
-def neighbours(store: Store, domain: str, top: int) -> tuple[str | None, list[tuple[str, float]]]:
-    """The learnt key that stands for `domain`, and its neighbours with their cosine similarity.
 
-    With no such key, they are the neighbours of what its spelling suggests.
+class Neighbour(NamedTuple):
+    """A domain, and the cosine of the angle between its vector and the one that was asked about."""
+
+    domain: str
+    similarity: float
+
+
+def neighbours(store: Store, domain: str, top: int) -> tuple[str | None, list[Neighbour]]:
+    """Return the learnt key that stands for `domain`, and its `top` neighbours among the checkpoint's stored names.
+
+    That key is the domain's own or a parent's. When there is none, the neighbours follow from the domain's name alone.
     """
     snapshot, names = Checkpoint(store).snapshot()
     seed = snapshot.hashing.seed
     key = required_key(domain)
-    (matched,), _ = nearest([key], fingerprints([key], seed), snapshot.learnt, seed)
-    names = [name for name in names if name != matched]
-    if not names:
-        return matched or None, []
-    vectors = snapshot.behaviour(fingerprints(names, seed))
+    matched_keys, _ = nearest([key], fingerprints([key], seed), snapshot.learnt, seed)
+    matched = matched_keys[0] or None
+    candidates = [name for name in names if name != matched]
+    if not candidates:
+        return matched, []
+
+    vectors = snapshot.behaviour(fingerprints(candidates, seed))
     if matched:
-        similarity = vectors @ snapshot.behaviour(fingerprints([matched], seed))[0]
+        own_vector = snapshot.behaviour(fingerprints([matched], seed))[0]
+        similarities = vectors @ own_vector
     else:
-        # Spelling is fitted to how a domain differs from the average one.
-        similarity = unit(vectors - vectors.mean(axis=0)) @ unit(snapshot.vectors([key], names=True))[0]
-    return matched or None, [(names[at], round(float(similarity[at]), 4)) for at in np.argsort(-similarity)[:top]]
+        # A name's vector is fitted to how a domain differs from the average one, so compare it with those differences.
+        name_vector = unit(snapshot.vectors([key], names=True))[0]
+        similarities = unit(vectors - vectors.mean(axis=0)) @ name_vector
+    closest = np.argsort(-similarities)[:top]
+    return matched, [
+        Neighbour(candidates[index], round(float(similarities[index]), _SIMILARITY_DECIMALS)) for index in closest
+    ]

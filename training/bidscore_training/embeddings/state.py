@@ -1,115 +1,175 @@
-"""Everything that embedding training has learnt, and the vectors that follow from it."""
+"""Holds what embedding training has learnt, and computes the keys' vectors from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bidscore.arrays import Flags, Floats, Ints, in_batches, unit
+from bidscore.arrays import Flags, Float32s, Float64s, Int64s, UInt64s, in_batches, sum_by, unit
 from bidscore.errors import BidscoreError
 from bidscore.features.encoding import Encoder
 from bidscore.features.hashing import fingerprints, slots
 from bidscore.store.manifest import Hashing
 from bidscore_training.embeddings.fading import is_in_the_future, weight_after
-from bidscore_training.embeddings.kernel import aligned_zeros
 from bidscore_training.embeddings.ledger import Entry
+from bidscore_training.embeddings.simd import aligned_zeros
 
-LEAST_VISITORS = 3
-MOST_NAMES = 250_000
-MOST_KEYS = 4_000_000
+MIN_VISITORS = 3  # for a key's name to be stored; with fewer, the name could point at one person
+# These bound the checkpoint's size. Beyond them, the least visited are dropped.
+MAX_NAMES = 250_000
+MAX_KEYS = 4_000_000
 
 
 @dataclass
 class Snapshot:
-    """What scoring needs: the paper's B (`rows`) and P (`importance`), and the rows of name n-grams."""
+    """The part of the embedding that scoring needs. The symbols are those of White et al., section III-A.
+
+    Attributes:
+        hashing: The number of buckets N, of rows M, and of rows for each key k.
+        rows: B, the M vectors that the keys share.
+        importance: P, which has the weights of a key's k rows for each of the N buckets.
+        grams: M vectors for the n-grams of names. See names.py.
+        learnt: The sorted fingerprints of the keys that were trained. Any other key would get other keys' rows.
+    """
 
     hashing: Hashing
-    rows: Floats
-    importance: Floats
-    grams: Floats
-    learnt: Ints  # sorted fingerprints
+    rows: Float32s
+    importance: Float32s
+    grams: Float32s
+    learnt: UInt64s
+
+    @property
+    def dimension(self) -> int:
+        """The length of a vector, which is the paper's d."""
+        return self.rows.shape[1]
 
     def encoder(self, *, names: bool) -> Encoder:
+        """Make the encoder that turns keys into this embedding's inputs, with their names' n-grams if `names`."""
         return Encoder(self.hashing, self.learnt, names)
 
-    def behaviour(self, prints: Ints) -> Floats:
-        """The paper's embedding of learnt keys, at unit length."""
-        return in_batches(lambda found: self._combine(found[:, 0], found[:, 1:]), slots(prints, self.hashing))
+    def behaviour(self, key_fingerprints: UInt64s) -> Float32s:
+        """Return the vectors that these learnt keys have from visits alone: the paper's embedding, at unit length."""
 
-    def vectors(self, keys: Sequence[str], *, names: bool) -> Floats:
-        """The heads' features for any keys; the twin of the exported graph."""
+        def embed_batch(key_slots: Int64s) -> Float32s:
+            return self._combine_rows(buckets=key_slots[:, 0], rows=key_slots[:, 1:])
 
-        def compute(some: Sequence[str]) -> Floats:
-            _, feeds = self.encoder(names=names).inputs(some, fingerprints(some, self.hashing.seed))
-            vectors = self._combine(feeds["bucket"], feeds["rows"])
+        return in_batches(embed_batch, slots(key_fingerprints, self.hashing))
+
+    def vectors(self, keys: Sequence[str], *, names: bool) -> Float32s:
+        """Return the vectors that campaigns are fitted on, as the exported graph computes them.
+
+        A key that was not learnt takes the behaviour vector of its nearest learnt parent domain, or else zeros. With
+        `names`, the vector of its name is added.
+        """
+        encoder = self.encoder(names=names)
+
+        def embed_batch(batch: Sequence[str]) -> Float32s:
+            _, inputs = encoder.inputs(batch, fingerprints(batch, self.hashing.seed))
+            vectors = self._combine_rows(inputs["bucket"], inputs["rows"])
             if names:
-                vectors += np.einsum("ng,ngd->nd", feeds["gram_weights"], _padded_rows(self.grams, feeds["grams"]))
+                vectors += _weighted_sums(inputs["gram_weights"], _rows_or_zeros(self.grams, inputs["grams"]))
             return vectors
 
-        return in_batches(compute, keys)
+        return in_batches(embed_batch, keys)
 
-    def _combine(self, buckets: Ints, rows: Ints) -> Floats:
-        summed = np.einsum("nk,nkd->nd", _padded_rows(self.importance, buckets), self.rows[rows])
-        return unit(summed)
+    def _combine_rows(self, buckets: Int64s, rows: Int64s) -> Float32s:
+        """Return each key's sum over r of P[bucket, r] * B[row r], at unit length."""
+        weights = _rows_or_zeros(self.importance, buckets)
+        return unit(_weighted_sums(weights, self.rows[rows]))
 
 
 @dataclass
 class State(Snapshot):
-    """A snapshot, and what further training needs besides."""
+    """A snapshot, with what further training needs besides.
 
-    outputs: Floats
-    counts: Floats  # visits to each learnt key, faded to `moment`
-    names: list[str]  # learnt keys that several visitors went to
-    moment: int = 0  # of the latest visits, or 0 until some have had a date that can be believed
-    ledger: list[Entry] = field(default_factory=list)
+    Attributes:
+        outputs: The paper's decompression layer: each of the N buckets' vector as a target.
+        counts: The visits to each of `learnt`, faded up to `counts_time`.
+        names: The learnt keys that are stored by name, most visited first.
+        counts_time: The median time of the latest log, or 0 until a log has had dates that can be believed.
+        learnt_logs: The entries by which the logs that were learnt from are recognised.
+    """
+
+    outputs: Float32s
+    counts: Float64s
+    names: list[str]
+    counts_time: int = 0
+    learnt_logs: list[Entry] = field(default_factory=list)
 
     @classmethod
     def new(cls, hashing: Hashing, dimension: int, seed: int) -> "State":
+        """Make an untrained state. As in word2vec, `rows` start small and random, and `outputs` at zero."""
         rows = aligned_zeros(hashing.rows, dimension)
         np.random.default_rng(seed).random(dtype=np.float32, out=rows)
         rows -= 0.5
         rows /= dimension
-        importance = np.ones((hashing.buckets, hashing.hashes), np.float32)
-        outputs = aligned_zeros(hashing.buckets, dimension)
-        return cls(hashing, rows, importance, np.zeros_like(rows), np.empty(0, np.uint64), outputs, np.empty(0), [])
-
-    def age(self, moment: int) -> float:
-        """Fade the counts up to a log's `moment`, and return what each of that log's visits counts for.
-
-        The clock never goes back: an older log's visits are faded instead. A date in the future says nothing about
-        when the visits were made, so they count in full and the clock stays where it is.
-        """
-        if is_in_the_future(self.moment):  # release 0.1.0 stored whatever date the last log had
-            self.moment = max((entry.start for entry in self.ledger if not is_in_the_future(entry.start)), default=0)
-        if is_in_the_future(moment):
-            return 1.0
-        if self.moment:
-            self.counts = self.counts * weight_after(moment - self.moment)
-        self.moment = max(self.moment, moment)
-        return weight_after(self.moment - moment)
-
-    def remember(self, keys: Sequence[str], visits: Floats, visitors: Ints, trained: Flags) -> None:
-        """Add the keys that took part in a pair. A name is kept only when it cannot point at one person."""
-        prints = fingerprints(keys, self.hashing.seed)
-        self.learnt, group = np.unique(np.append(self.learnt, prints[trained]), return_inverse=True)
-        self.counts = np.bincount(group, np.append(self.counts, visits[trained]))
-        names = sorted(
-            {*self.names, *(keys[at] for at in np.flatnonzero(trained & (visitors >= LEAST_VISITORS)).tolist())}
+        return cls(
+            hashing=hashing,
+            rows=rows,
+            importance=np.ones((hashing.buckets, hashing.hashes), np.float32),
+            grams=np.zeros_like(rows),
+            learnt=np.empty(0, np.uint64),
+            outputs=aligned_zeros(hashing.buckets, dimension),
+            counts=np.empty(0),
+            names=[],
         )
+
+    def fade_counts(self, log_time: int) -> float:
+        """Fade the counts up to a new log's time, and return what each of that log's visits counts for.
+
+        `counts_time` never goes back: an older log's visits are faded instead. A date in the future says nothing about
+        when the visits were made, so they count in full and `counts_time` stays where it is.
+        """
+        if is_in_the_future(self.counts_time):  # release 0.1.0 stored whatever date the last log had
+            believable_times = (entry.start for entry in self.learnt_logs if not is_in_the_future(entry.start))
+            self.counts_time = max(believable_times, default=0)
+        if is_in_the_future(log_time):
+            return 1.0
+        if self.counts_time:
+            self.counts = self.counts * weight_after(log_time - self.counts_time)
+        self.counts_time = max(self.counts_time, log_time)
+        return weight_after(self.counts_time - log_time)
+
+    def add_keys(self, keys: Sequence[str], visits: Float64s, visitors: Int64s, is_trained: Flags) -> None:
+        """Add a log's trained keys to `learnt`, their visits to `counts`, and those with enough visitors to `names`.
+
+        `visits`, `visitors` and `is_trained` have a value for each of `keys`.
+        """
+        trained_fingerprints = fingerprints(keys, self.hashing.seed)[is_trained]
+        self.learnt, key_index = np.unique(np.append(self.learnt, trained_fingerprints), return_inverse=True)
+        self.counts = sum_by(key_index, np.append(self.counts, visits[is_trained]))
+        may_be_named = is_trained & (visitors >= MIN_VISITORS)
+        self._add_names([keys[number] for number in np.flatnonzero(may_be_named).tolist()])
+        if len(self.learnt) > MAX_KEYS:
+            self._drop_least_visited_keys()
+
+    def _add_names(self, new_names: list[str]) -> None:
+        names = sorted({*self.names, *new_names})
         counts = self.counts[self.learnt.searchsorted(fingerprints(names, self.hashing.seed))]
-        self.names = [names[at] for at in np.argsort(-counts, kind="stable")[:MOST_NAMES]]
-        if len(self.learnt) > MOST_KEYS:
-            named = np.isin(self.learnt, fingerprints(self.names, self.hashing.seed))
-            kept = np.sort(np.lexsort((-self.counts, ~named))[:MOST_KEYS])
-            self.learnt, self.counts = self.learnt[kept], self.counts[kept]
+        most_visited_first = np.argsort(-counts, kind="stable")
+        self.names = [names[index] for index in most_visited_first[:MAX_NAMES]]
+
+    def _drop_least_visited_keys(self) -> None:
+        """Cut `learnt` down to MAX_KEYS. Named keys always stay, because their counts are looked up by name."""
+        is_named = np.isin(self.learnt, fingerprints(self.names, self.hashing.seed))
+        named_then_most_visited = np.lexsort((-self.counts, ~is_named))
+        kept = np.sort(named_then_most_visited[:MAX_KEYS])
+        self.learnt = self.learnt[kept]
+        self.counts = self.counts[kept]
 
     def require_finite(self) -> None:
+        """Raise an error if training has diverged."""
         if not (np.isfinite(self.rows).all() and np.isfinite(self.importance).all()):
             raise BidscoreError("training diverged, so the checkpoint was left alone: lower --learning-rate")
 
 
-def _padded_rows(table: Floats, rows: Ints) -> Floats:
-    """Rows of a table, and zeros for the index past its end."""
-    found = table.take(rows, axis=0, mode="clip")
-    found[rows == len(table)] = 0
-    return found
+def _weighted_sums(weights: Float32s, vectors: Float32s) -> Float32s:
+    """Add up each key's `vectors` [key, n, column], each times its one of `weights` [key, n]."""
+    return np.einsum("kn,knd->kd", weights, vectors)
+
+
+def _rows_or_zeros(table: Float32s, indexes: Int64s) -> Float32s:
+    """Look up rows of a table. The index just past its end is padding, and gives zeros."""
+    rows = table.take(indexes, axis=0, mode="clip")
+    rows[indexes == len(table)] = 0
+    return rows

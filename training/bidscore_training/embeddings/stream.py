@@ -1,4 +1,7 @@
-"""Pairs from visits as they arrive. A visitor's last visits are held in memory, and for eight hours at most."""
+"""Pairs visits as they arrive from a stream.
+
+A visitor's last visits are kept only in memory, and for eight hours at most, as in White et al., section III.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -6,72 +9,113 @@ from random import Random
 from time import monotonic
 
 import numpy as np
+from msgspec import Struct
 
 from bidscore_training.embeddings.fading import is_in_the_future
 from bidscore_training.embeddings.trails import Trails
 from bidscore_training.times import HOUR, MICROSECONDS
 
-LONGEST_MEMORY = 8 * HOUR
-MOST_VISITORS = 2_000_000
-_MOST_DOMAINS = 1_000_000
+MAX_VISIT_AGE = 8 * HOUR
+# These two bound the memory that a stream takes.
+MAX_VISITORS = 2_000_000
+_MAX_COUNTED_DOMAINS = 1_000_000
+_VISITOR_BITS = 32
 
-Visit = tuple[int, str, float]  # its time in the log, its domain, and when it arrived
+
+class Visit(Struct, gc=False):
+    """A remembered visit. `time` is the log's, in microseconds, and `arrival` is this machine's clock, in seconds."""
+
+    time: int
+    domain: str
+    arrival: float
 
 
 class Pairing:
-    """`window` earlier visits are kept beside the one that arrives."""
+    """Pairs each visit that is added with one of its visitor's last `window` visits, until the pairs are taken.
+
+    Args:
+        window: How many visits are remembered for each visitor.
+        max_gap: The longest pause within a trail, in microseconds. It is never more than MAX_VISIT_AGE.
+        seed: Seeds the choice of partners.
+        clock: Gives this machine's time in seconds.
+
+    Attributes:
+        recent: Each visitor's remembered visits, oldest first. The visitor who was last seen longest ago comes first.
+    """
 
     def __init__(self, window: int, max_gap: int | None, seed: int, clock: Callable[[], float] = monotonic) -> None:
-        self._window, self._gap, self._clock = window, min(max_gap or LONGEST_MEMORY, LONGEST_MEMORY), clock
-        self._random = Random(seed).random
+        self._window = window
+        self._max_gap = min(max_gap or MAX_VISIT_AGE, MAX_VISIT_AGE)
+        self._clock = clock
+        self._random_share = Random(seed).random
         self.recent: OrderedDict[int, tuple[Visit, ...]] = OrderedDict()
-        # For each domain, one of 32 bits for each visitor: a floor on their number that cannot tell who they were.
-        self._crowds: dict[str, int] = {}
-        self._numbers: dict[str, int] = {}
-        self._visits: list[int] = []
-        self._steps: list[int] = []
-        self._times: list[int] = []
-        self._moment = 0  # of the visits that arrived last, by which visitors are forgotten
+        # Each visitor sets one of a domain's 32 bits. The domain has had at least as many visitors as it has bits set,
+        # and the bits cannot tell who they were.
+        self._visitor_bits: dict[str, int] = {}
+        self._log_time = 0  # the median time of the last batch that had believable dates
+        self._start_collecting()
+
+    def _start_collecting(self) -> None:
+        self._key_numbers: dict[str, int] = {}
+        self._visited_keys: list[int] = []
+        self._visit_times: list[int] = []
+        self._sequence: list[int] = []  # as in Trails
 
     @property
     def waiting(self) -> int:
-        """Visits since the last `take`."""
-        return len(self._visits)
+        """The number of visits that have been added since the last `take`."""
+        return len(self._visited_keys)
 
     def add(self, visitors: Iterable[int], times: list[int], domains: Iterable[str]) -> None:
-        recent, numbers, crowds, now = self.recent, self._numbers, self._crowds, self._clock()
-        oldest = now - LONGEST_MEMORY / MICROSECONDS
-        for visitor, when, domain in zip(visitors, times, domains, strict=True):
-            number = numbers.setdefault(domain, len(numbers))
-            self._visits.append(number)
-            crowds[domain] = crowds.get(domain, 0) | 1 << (visitor & 31)
-            earlier = recent.pop(visitor, ())
-            if earlier and abs(when - earlier[-1][0]) > self._gap:
-                earlier = ()
-            while earlier and (when - earlier[0][0] > LONGEST_MEMORY or earlier[0][2] < oldest):
-                earlier = earlier[1:]
-            if earlier and (partner := earlier[int(self._random() * len(earlier))][1]) != domain:
-                self._steps += (~numbers.setdefault(partner, len(numbers)), number)
-            recent[visitor] = (*earlier, (when, domain, now))[-self._window :]
-        self._times += times
-        if times and not is_in_the_future(moment := int(np.median(times))):
-            self._moment = moment
+        """Pair a batch of visits, and then forget those that are too old. An empty batch only does the forgetting."""
+        now = self._clock()
+        min_arrival = now - MAX_VISIT_AGE / MICROSECONDS
+        # The loop runs for every visit, and local names are quicker than attributes.
+        recent = self.recent
+        key_numbers = self._key_numbers
+        visitor_bits = self._visitor_bits
+        for visitor, time, domain in zip(visitors, times, domains, strict=True):
+            key_number = key_numbers.setdefault(domain, len(key_numbers))
+            self._visited_keys.append(key_number)
+            visitor_bits[domain] = visitor_bits.get(domain, 0) | (1 << (visitor % _VISITOR_BITS))
+
+            trail = recent.pop(visitor, ())
+            if trail and abs(time - trail[-1].time) > self._max_gap:
+                trail = ()
+            while trail and (time - trail[0].time > MAX_VISIT_AGE or trail[0].arrival < min_arrival):
+                trail = trail[1:]
+            if trail:
+                partner = trail[int(self._random_share() * len(trail))].domain
+                if partner != domain:
+                    partner_number = key_numbers.setdefault(partner, len(key_numbers))
+                    self._sequence += (~partner_number, key_number)
+            recent[visitor] = (*trail, Visit(time, domain, now))[-self._window :]
+
+        self._visit_times += times
+        if times:
+            median_time = int(np.median(times))
+            if not is_in_the_future(median_time):
+                self._log_time = median_time
+        self._forget_visitors(min_arrival)
+
+    def _forget_visitors(self, min_arrival: float) -> None:
+        """Forget visitors, the longest unseen first, while there are too many or they are too old by either clock."""
+        recent = self.recent
         while recent:
-            when, _, arrived = next(iter(recent.values()))[0]
-            if len(recent) <= MOST_VISITORS and self._moment - when <= LONGEST_MEMORY and arrived >= oldest:
+            oldest_visit = next(iter(recent.values()))[0]
+            is_too_old = self._log_time - oldest_visit.time > MAX_VISIT_AGE or oldest_visit.arrival < min_arrival
+            if not is_too_old and len(recent) <= MAX_VISITORS:
                 break
             recent.popitem(last=False)
 
     def take(self) -> Trails:
-        """The pairs so far, each as a trail of two visits, dated by the median of all their visits."""
-        keys, steps = list(self._numbers), np.array(self._steps, np.int32)
-        visits = np.bincount(np.array(self._visits, np.int64), minlength=len(keys))
-        visitors = np.array([self._crowds.get(key, 0).bit_count() for key in keys])
-        moment = int(np.median(self._times)) if self._times else self._moment
-        self._numbers = {}
-        self._visits = []
-        self._steps = []
-        self._times = []
-        if len(self._crowds) > _MOST_DOMAINS:
-            self._crowds.clear()
-        return Trails(steps, len(steps), keys, visits, visitors, moment)
+        """Return the pairs since the last `take`, each as a trail of two visits. The visitors stay remembered."""
+        keys = list(self._key_numbers)
+        sequence = np.array(self._sequence, np.int32)
+        visits = np.bincount(np.array(self._visited_keys, np.int64), minlength=len(keys))
+        visitors = np.array([self._visitor_bits.get(key, 0).bit_count() for key in keys])
+        median_time = int(np.median(self._visit_times)) if self._visit_times else self._log_time
+        self._start_collecting()
+        if len(self._visitor_bits) > _MAX_COUNTED_DOMAINS:
+            self._visitor_bits.clear()
+        return Trails(sequence, len(sequence), keys, visits, visitors, median_time)

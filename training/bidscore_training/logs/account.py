@@ -1,4 +1,4 @@
-"""What became of every row."""
+"""A summary of how each file was read: what was assumed, and which rows were dropped and why."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,12 +7,18 @@ from bidscore.console import note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.text import WINDOWS_1252
 
-SHOWN_LINES = 5
+MAX_LINES_SHOWN = 5
+_MAX_REASONS_SHOWN = 3
 
 
 @dataclass
-class Dropped:
-    """`bad` is false for rows that such a file is expected to have, such as a bot's. `lines` are the first few."""
+class DroppedRows:
+    """The rows of one file that were dropped for one reason.
+
+    Attributes:
+        bad: False for rows that such a file is expected to have, such as a bot's.
+        lines: The lines of the first few.
+    """
 
     reason: str
     bad: bool
@@ -21,10 +27,17 @@ class Dropped:
 
 
 @dataclass
-class FileAccount:
-    """`unit` is what `lines` count. `ignored` counts, by column, optional values that were of no use.
+class ReadSummary:
+    """How one file was read. The fields are the keys of a file in `inspect --json`.
 
-    `site_names` counts the impressions' rows whose domain was read as a site's id.
+    Attributes:
+        unit: What the numbers in `lines` count: a line, a row or a record.
+        columns: Where each column of the table came from.
+        read: How many rows were not blank.
+        ignored: How many optional values were of no use, by column.
+        site_names: How many rows of impressions had a name for a domain, which was read as a site's id.
+        titled_zone: The time zone, if the file's title gave it.
+        host_like_a_bundle: An example of a name that was read as a site, but could be an app's.
     """
 
     file: str
@@ -33,7 +46,7 @@ class FileAccount:
     unit: str = "line"
     columns: dict[str, str] = field(default_factory=dict)
     read: int = 0
-    dropped: list[Dropped] = field(default_factory=list)
+    dropped: list[DroppedRows] = field(default_factory=list)
     ignored: dict[str, int] = field(default_factory=dict)
     site_names: int = 0
     encoding: str = "utf-8"
@@ -42,79 +55,97 @@ class FileAccount:
 
     @property
     def rows(self) -> int:
-        return self.read - sum(each.rows for each in self.dropped)
+        """How many rows are usable."""
+        return self.read - sum(dropped.rows for dropped in self.dropped)
 
-    def drop(self, reason: str, rows: int, lines: Iterable[int], *, bad: bool) -> None:
-        found = next((each for each in self.dropped if each.reason == reason), None)
-        if found is None:
-            self.dropped.append(found := Dropped(reason, bad))
-        found.rows += rows
-        found.lines = [*found.lines, *lines][:SHOWN_LINES]
+    def add_dropped(self, reason: str, rows: int, lines: Iterable[int], *, bad: bool) -> None:
+        """Count more rows as dropped for a reason."""
+        dropped = next((dropped for dropped in self.dropped if dropped.reason == reason), None)
+        if dropped is None:
+            dropped = DroppedRows(reason, bad)
+            self.dropped.append(dropped)
+        dropped.rows += rows
+        dropped.lines = [*dropped.lines, *lines][:MAX_LINES_SHOWN]
 
-    def add(self, later: "FileAccount") -> None:
-        """Take in the account of the file's next part."""
-        self.read += later.read
-        self.site_names += later.site_names
-        self.host_like_a_bundle = self.host_like_a_bundle or later.host_like_a_bundle
-        self.encoding = later.encoding if self.encoding == "utf-8" else self.encoding
-        for each in later.dropped:
-            self.drop(each.reason, each.rows, each.lines, bad=each.bad)
-        for column, values in later.ignored.items():
-            self.ignore(column, values)
+    def add_ignored(self, column: str, count: int) -> None:
+        """Count more of a column's values as being of no use."""
+        if count:
+            self.ignored[column] = self.ignored.get(column, 0) + count
 
-    def ignore(self, column: str, values: int) -> None:
-        if values:
-            self.ignored[column] = self.ignored.get(column, 0) + values
+    def merge(self, next_part: "ReadSummary") -> None:
+        """Add the summary of the same file's next part."""
+        self.read += next_part.read
+        self.site_names += next_part.site_names
+        self.host_like_a_bundle = self.host_like_a_bundle or next_part.host_like_a_bundle
+        if self.encoding == "utf-8":  # a part that is all ASCII does not show the encoding
+            self.encoding = next_part.encoding
+        for dropped in next_part.dropped:
+            self.add_dropped(dropped.reason, dropped.rows, dropped.lines, bad=dropped.bad)
+        for column, count in next_part.ignored.items():
+            self.add_ignored(column, count)
 
     def remarks(self) -> list[str]:
-        assumed = [f"Read {self.file} as Windows-1252; --encoding names another."] * (self.encoding == WINDOWS_1252)
+        """A sentence for each thing that was assumed or ignored."""
+        remarks = []
+        if self.encoding == WINDOWS_1252:
+            remarks.append(f"Read {self.file} as Windows-1252. If that is wrong, pass --encoding.")
         if self.titled_zone:
-            assumed.append(f"Times in {self.file} are in {self.titled_zone}, as its title says; --timezone overrules.")
+            remarks.append(f"Times in {self.file} are in {self.titled_zone}, as its title says; --timezone overrules.")
         if self.host_like_a_bundle:
-            assumed.append(
+            remarks.append(
                 f"{self.host_like_a_bundle} in {self.file} could be an app's bundle, and is read as a site. "
                 "Put bundles in a column named bundle, or start them with app:."
             )
         if self.site_names:
-            assumed.append(
+            remarks.append(
                 f"{self.site_names:,} rows of {self.file} name a site but no domain or app, so the name is read as "
                 "site_id. It counts only for requests that send the same id."
             )
-        return assumed + [
-            f"{count:,} weights in {self.file} are empty, and count as 1."
-            if column == "weight"
-            else f"{count:,} values of {column} in {self.file} are not understood, and count as absent."
-            for column, count in self.ignored.items()
-        ]
+        for column, count in self.ignored.items():
+            if column == "weight":
+                remarks.append(f"{count:,} weights in {self.file} are empty, and count as 1.")
+            else:
+                remarks.append(f"{count:,} values of {column} in {self.file} are not understood, and count as absent.")
+        return remarks
 
-    def describe(self, dropped: Dropped) -> str:
-        lines = ", ".join(map(str, dropped.lines)) + ", ..." * (dropped.rows > len(dropped.lines))
+    def describe(self, dropped: DroppedRows) -> str:
+        """Say how many rows of this file were dropped, why, and where the first are."""
+        lines = ", ".join(map(str, dropped.lines))
+        if dropped.rows > len(dropped.lines):
+            lines += ", ..."
         return f"{dropped.rows:,} in {self.file}, {dropped.reason} ({self.unit} {lines})"
 
 
-def require_usable(accounts: Sequence[FileAccount], most_bad: float) -> None:
-    require_few_bad(accounts, most_bad)
-    if not any(account.rows for account in accounts):
-        causes = _commonest(accounts, bad=False) or _commonest(accounts, bad=True)
-        raise BidscoreError(f"no row is usable: {causes}" if causes else f"{accounts[0].file} has no rows")
-
-
-def require_few_bad(accounts: Sequence[FileAccount], most_bad: float) -> None:
-    bad = sum(dropped.rows for account in accounts for dropped in account.dropped if dropped.bad)
-    total = bad + sum(account.rows for account in accounts)
-    if bad > most_bad * total:
-        causes = _commonest(accounts, bad=True)
-        raise BidscoreError(f"{bad:,} of {total:,} rows are unusable, over --max-bad-rows {most_bad:g}: {causes}")
-
-
-def _commonest(accounts: Sequence[FileAccount], *, bad: bool) -> str:
-    found = [(each.rows, account.describe(each)) for account in accounts for each in account.dropped if each.bad == bad]
-    return "; ".join(text for _, text in sorted(found, reverse=True)[:3])
-
-
-def tell(accounts: Sequence[FileAccount]) -> None:
-    for account in accounts:
-        for dropped in account.dropped:
-            note(f"{'Dropped' if dropped.bad else 'Set aside'} {account.describe(dropped)}")
-        for remark in account.remarks():
+def tell(summaries: Sequence[ReadSummary]) -> None:
+    """Print what was dropped from each file, and what was assumed about it."""
+    for summary in summaries:
+        for dropped in summary.dropped:
+            verb = "Dropped" if dropped.bad else "Set aside"
+            note(f"{verb} {summary.describe(dropped)}")
+        for remark in summary.remarks():
             note(remark)
+
+
+def require_usable(summaries: Sequence[ReadSummary], max_bad_share: float) -> None:
+    """Stop if a table's files have too many bad rows, or no usable one."""
+    require_few_bad(summaries, max_bad_share)
+    if not any(summary.rows for summary in summaries):
+        reasons = _commonest_reasons(summaries, bad=False) or _commonest_reasons(summaries, bad=True)
+        raise BidscoreError(f"no row is usable: {reasons}" if reasons else f"{summaries[0].file} has no rows")
+
+
+def require_few_bad(summaries: Sequence[ReadSummary], max_bad_share: float) -> None:
+    """Stop if too large a share of a table's rows is bad. Rows that were set aside count on neither side."""
+    bad = sum(dropped.rows for summary in summaries for dropped in summary.dropped if dropped.bad)
+    total = bad + sum(summary.rows for summary in summaries)
+    if bad > max_bad_share * total:
+        reasons = _commonest_reasons(summaries, bad=True)
+        raise BidscoreError(f"{bad:,} of {total:,} rows are unusable, over --max-bad-rows {max_bad_share:g}: {reasons}")
+
+
+def _commonest_reasons(summaries: Sequence[ReadSummary], *, bad: bool) -> str:
+    counted = []
+    for summary in summaries:
+        counted += [(dropped.rows, summary.describe(dropped)) for dropped in summary.dropped if dropped.bad == bad]
+    counted.sort(reverse=True)
+    return "; ".join(description for _, description in counted[:_MAX_REASONS_SHOWN])

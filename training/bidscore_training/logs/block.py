@@ -4,27 +4,29 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bidscore.arrays import Flags, Ints
-from bidscore_training.logs.account import SHOWN_LINES, FileAccount
-from bidscore_training.logs.coded import Coded
+from bidscore.arrays import Flags, Int64s
+from bidscore_training.logs.account import MAX_LINES_SHOWN, ReadSummary
+from bidscore_training.logs.encoded_column import EncodedColumn
 
 
 @dataclass
 class Block:
-    """
+    """Some consecutive rows of a file.
+
     Attributes:
+        summary: The whole file's, in which dropped rows are counted.
         faults: Why a row could not be split into cells.
-        blank: The rows that have nothing in the columns that are read.
-        texts: Each column's trimmed text, which is null where it is empty or stands for nothing.
+        blank: The rows that have nothing in the columns that are read. They are neither kept nor counted.
+        texts: Each column's trimmed text, which is null where it is empty or a placeholder.
         values: What each column's text means, which is also null where it is not understood.
     """
 
-    account: FileAccount
-    lines: Ints
-    faults: Coded
+    summary: ReadSummary
+    lines: Int64s
+    faults: EncodedColumn
     blank: Flags
-    texts: dict[str, Coded] = field(default_factory=dict)
-    values: dict[str, Coded] = field(default_factory=dict)
+    texts: dict[str, EncodedColumn] = field(default_factory=dict)
+    values: dict[str, EncodedColumn] = field(default_factory=dict)
     kept: Flags = field(init=False)
 
     def __post_init__(self) -> None:
@@ -33,20 +35,28 @@ class Block:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def drop(self, reason: str, rows: Flags, *, bad: bool) -> None:
-        """Leave rows out. Each is counted under the first reason that applies to it."""
+    def reject(self, reason: str, rows: Flags) -> None:
+        """Drop rows as bad. Each row is counted under the first reason that drops it."""
+        self._drop(reason, rows, bad=True)
+
+    def set_aside(self, reason: str, rows: Flags) -> None:
+        """Drop rows that such a file is expected to have, which do not count towards --max-bad-rows."""
+        self._drop(reason, rows, bad=False)
+
+    def count_kept(self, rows: Flags) -> int:
+        """How many of these rows are still kept."""
+        return int(np.count_nonzero(rows & self.kept))
+
+    def describe_first(self, rows: Flags, column: str) -> str:
+        """Name the file, the line and a column's text for the first of these rows that is still kept."""
+        row = np.flatnonzero(rows & self.kept)[0]
+        texts = self.texts[column]
+        text = texts.entries[texts.indices[row]].as_py()
+        return f"{self.summary.file}, {self.summary.unit} {self.lines[row]}: {self.summary.columns[column]} is {text}"
+
+    def _drop(self, reason: str, rows: Flags, *, bad: bool) -> None:
         dropped = np.flatnonzero(rows & self.kept)
         if len(dropped):
             self.kept[dropped] = False
-            self.account.drop(reason, len(dropped), self.lines[dropped[:SHOWN_LINES]].tolist(), bad=bad)
-
-    def count(self, rows: Flags) -> int:
-        """How many of these rows are kept."""
-        return int(np.count_nonzero(rows & self.kept))
-
-    def first(self, rows: Flags, column: str) -> str:
-        """Where the first of these rows that is kept lies, and its text in a column, for a message."""
-        row = np.flatnonzero(rows & self.kept)[0]
-        text = self.texts[column]
-        place = f"{self.account.file}, {self.account.unit} {self.lines[row]}"
-        return f"{place}: {self.account.columns[column]} is {text.entries[text.codes[row]].as_py()}"
+            first_lines = self.lines[dropped[:MAX_LINES_SHOWN]].tolist()
+            self.summary.add_dropped(reason, len(dropped), first_lines, bad=bad)

@@ -1,10 +1,13 @@
-"""Settles what one value leaves open, such as 01/02/2025 or 1,234, from a flag or from the rest of its column."""
+"""A file's way of writing times and numbers.
+
+A value such as 01/02/2025 or 1,234 can be read in two ways. A flag decides, or else the rest of the file does.
+"""
 
 import functools
 import re
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
+from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -12,145 +15,221 @@ import pyarrow.compute as pc
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
-from bidscore_training.logs.database import Database, compute, connect
-from bidscore_training.logs.schema import ColumnType
+from bidscore_training.logs.database import Database, connect, evaluate
+from bidscore_training.logs.schema.types import ColumnType, Notation
 
-Finder = Callable[[str], str | None]  # the first value that matches a pattern
+Search = Callable[[str], str | None]  # gives the first text that matches a pattern
 
+_DATE_ORDERS = ("dmy", "mdy")
+_TIME_UNITS = ("s", "ms", "us", "ns", "excel")
+
+_AMBIGUOUS_DATE = r"^\d\d?[-/]\d\d?[-/]\d\d"
+_OVER_TWELVE = r"(1[3-9]|2\d|3[01])"
+_DAY_FIRST = rf"^{_OVER_TWELVE}[-/]\d\d?[-/]\d{{4}}"  # with a short year, 25/01/13 could also start with the year
+_MONTH_FIRST = rf"^(0?\d|1[0-2])[-/]{_OVER_TWELVE}[-/]\d\d"
+# Numbers that could be epoch seconds, but also a spreadsheet's days (45658.5) or a date without separators (20250102).
 _DAY_NUMBER = r"[3-5]\d{4}([.,]\d+)?"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])[0-5]\d([0-5]\d)?)?"
-_OVER_TWELVE = r"(1[3-9]|2\d|3[01])"
-_DOUBTFUL_NUMBER = r"^[1-9]\d{0,2}[.,]\d{3}$"
+_NOT_A_DAY_NUMBER = r"^(\d{1,4}|[0-26-9]\d{4}|\d{6,})([.,]\d+)?$"
+_NOT_A_COMPACT_DATE = r"^(\d{1,7}|\d{9,11}|\d{13}|\d{15,}|[3-9]\d{7}|\d{4}(1[3-9]|[2-9]\d|00)\d\d)$"
+
+_AMBIGUOUS_NUMBER = r"^[1-9]\d{0,2}[.,]\d{3}$"
+_AMBIGUOUS_AND_NOT_ROUND = r"^[1-9]\d{0,2}[.,]([1-9]\d\d|0[1-9]\d|00[1-9])$"
+
+_SIMPLE_NUMBER = r"^\d{1,15}(\.\d+)?$"
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?P<zone>Z|[+-][\d:]+)?")
-_MIN_ISO_LENGTH = 19
-_MICROSECONDS_BY_DIGITS = {10: 1_000_000, 13: 1000, 16: 1}
-_UNITS, _ORDERS = ("s", "ms", "us", "ns", "excel"), ("dmy", "mdy")
+_MIN_ISO_LENGTH = len("2025-01-02 15:04:05")
+_EPOCH_UNIT_BY_DIGITS = {10: 1_000_000, 13: 1000, 16: 1}  # in microseconds
+_MAX_ZONE_SHOWN = 60
+
+
+class Evidence(NamedTuple):
+    """Searches for a text that settles a convention, from the cheapest to the dearest.
+
+    Attributes:
+        location: The file and the column, for messages.
+        in_unread: Searches the texts that the conventions so far could not read.
+    """
+
+    location: str
+    in_unread: Search
+    in_block: Search
+    in_file: Search
 
 
 class Conventions:
-    """One file's conventions, as the variables that the macros of values.sql read."""
+    """One file's conventions. They are kept as variables of `database`, where the macros of values.sql read them."""
 
-    def __init__(self, reading: Reading, title: str = "", name: str = "") -> None:
-        self.db = _with_macros().cursor()
-        self.titled_zone = None if reading.timezone else _zone_in(title, name)
-        zone = reading.timezone or self.titled_zone or "UTC"
-        self._in_utc = zone == "UTC"
-        self._values: dict[str, str | bool | None] = {}
-        form = reading.time_format or ""
-        if form and form not in (*_UNITS, *_ORDERS) and "%" not in form:
-            raise BidscoreError(f"--time-format must be {', '.join((*_ORDERS, *_UNITS))} or a pattern, not {form!r}")
-        self._set(day_number=_DAY_NUMBER, compact_date=_COMPACT_DATE, decimal=reading.decimal)
-        self._set(dates=form if form in _ORDERS else None, numbers=form if form in _UNITS else None)
-        self._set(patterned="%" in form, pattern=form if "%" in form else "%Y")
-        for flag, statement, parameters in (
-            ("--timezone", "SET TimeZone = ?", [zone]),
-            ("--time-format", "SELECT patterned_time('')", []),
-        ):
-            try:
-                self.db.execute(statement, parameters).fetchall()
-            except duckdb.Error as fault:
-                raise BidscoreError(f"{flag}: {str(fault).splitlines()[0].partition(': ')[2]}") from None
+    def __init__(self, reading: Reading, title: str = "", file_name: str = "") -> None:
+        self.database = _database_with_macros().cursor()
+        self.zone_from_title = None if reading.timezone else _zone_in_title(title, file_name)
+        self._zone = reading.timezone or self.zone_from_title or "UTC"
+        self._variables: dict[str, str] = {}
 
-    def parse(self, texts: Any, kind: ColumnType) -> Any:
-        """The value of each text, or null. Arrow reads plain times and numbers, and faster than the macros do."""
+        time_format = reading.time_format or ""
+        self._has_time_pattern = "%" in time_format
+        named_formats = (*_DATE_ORDERS, *_TIME_UNITS)
+        if time_format and time_format not in named_formats and not self._has_time_pattern:
+            raise BidscoreError(f"--time-format must be {', '.join(named_formats)} or a pattern, not {time_format!r}")
+        self._set("day_number_pattern", _DAY_NUMBER)
+        self._set("compact_date_pattern", _COMPACT_DATE)
+        if reading.decimal:
+            self._set("decimal_mark", reading.decimal)
+        if time_format in _DATE_ORDERS:
+            self._set("date_order", time_format)
+        if time_format in _TIME_UNITS:
+            self._set("time_unit", time_format)
+        self._run_for_flag("--timezone", "SET TimeZone = ?", self._zone)
+        if self._has_time_pattern:
+            self._set("time_pattern", time_format)
+            self._run_for_flag("--time-format", "SELECT time_by_pattern('')")
+
+    def parse(self, texts: pa.Array, column_type: ColumnType) -> pa.Array:
+        """Run a type's SQL on each text. Where all are simple times or numbers, Arrow does the same faster."""
+        assert column_type.sql
         values = None
-        if kind.holds != "text" and texts.null_count < len(texts):
-            values = self._plain_times(texts) if kind.holds == "time" else self._plain_numbers(texts)
+        if column_type.notation is not Notation.TEXT and texts.null_count < len(texts):
+            is_time = column_type.notation is Notation.TIME
+            values = self._simple_times(texts) if is_time else self._simple_numbers(texts)
         if values is None:
-            values = compute(self.db, pa.table({"t": texts}), kind.sql.format("t"))[0].combine_chunks()
+            sql = column_type.sql.format("cell")
+            values = evaluate(self.database, pa.table({"cell": texts}), sql)[0].combine_chunks()
         return values
 
-    def settle_times(self, where: str, unread: Finder, anywhere: Finder) -> bool:
-        """Whether something was settled, so that the unread values are worth another try."""
-        if not self._values["dates"] and (doubt := unread(r"^\d\d?[-/]\d\d?[-/]\d\d")):
-            # With a short year, 25/01/13 could also start with the year.
-            day_first = anywhere(rf"^{_OVER_TWELVE}[-/]\d\d?[-/]\d{{4}}")
-            month_first = anywhere(rf"^(0?\d|1[0-2])[-/]{_OVER_TWELVE}[-/]\d\d")
-            if bool(day_first) == bool(month_first):
-                raise BidscoreError(f"{where}: {doubt} could be day or month first: pass --time-format dmy or mdy")
-            return self._set(dates="dmy" if day_first else "mdy")
-        if not self._values["numbers"] and (doubt := unread(f"^({_DAY_NUMBER}|{_COMPACT_DATE})$")):
-            if len(doubt) >= 8 and doubt.isdigit():
-                others = r"^(\d{1,7}|\d{9,11}|\d{13}|\d{15,}|[3-9]\d{7}|\d{4}(1[3-9]|[2-9]\d|00)\d\d)$"
-                return self._set(numbers="epoch" if anywhere(others) else "compact")
-            if not anywhere(r"^(\d{1,4}|[0-26-9]\d{4}|\d{6,})([.,]\d+)?$"):
-                raise BidscoreError(
-                    f"{where}: {doubt} could be a spreadsheet's day number or seconds: pass --time-format excel or s"
-                )
-            return self._set(numbers="epoch")
+    def settle_times(self, evidence: Evidence) -> bool:
+        """Settle the order of dates or the meaning of numbers, if that left times unread. Return whether it did."""
+        if "date_order" not in self._variables and (date := evidence.in_unread(_AMBIGUOUS_DATE)):
+            self._set("date_order", _find_date_order(date, evidence))
+            return True
+        ambiguous_number = f"^({_DAY_NUMBER}|{_COMPACT_DATE})$"
+        if "time_unit" not in self._variables and (number := evidence.in_unread(ambiguous_number)):
+            self._set("time_unit", _find_time_unit(number, evidence))
+            return True
         return False
 
-    def settle_numbers(
-        self, where: str, unread: Finder, nearby: Finder, anywhere: Finder, *, semicolons: bool, whole: bool
-    ) -> bool:
-        """Like `settle_times`. The file is searched only if the block, which `nearby` searches, shows no mark."""
-        if self._values["decimal"] or not (doubt := unread(_DOUBTFUL_NUMBER)):
+    def settle_decimal_mark(self, evidence: Evidence, *, may_be_comma: bool, is_count: bool) -> bool:
+        """Settle the decimal mark, if that left numbers unread. Return whether it did.
+
+        `may_be_comma` says that the file's format is usual where the mark is a comma, as CSV with semicolons is.
+        """
+        if "decimal_mark" in self._variables:
             return False
-        for search in (nearby, anywhere):
-            point, comma = (search(_shows_decimal_mark(*marks)) for marks in ((r"\.", ","), (",", r"\.")))
-            if point or comma:
-                break
-        else:
-            # A whole number has no decimals, unless a program wrote 12 as 12.000.
-            grouped = unread(r"^[1-9]\d{0,2}[.,]([1-9]\d\d|0[1-9]\d|00[1-9])$") if whole else None
-            if grouped or (whole and "," in doubt and not semicolons):
-                return self._set(decimal="point" if "," in (grouped or doubt) else "comma")
-            if not (semicolons or anywhere(r"\d,\d")):
-                point = doubt
-        if bool(point) == bool(comma):
+        number = evidence.in_unread(_AMBIGUOUS_NUMBER)
+        if not number:
+            return False
+        mark = _find_decimal_mark(number, evidence, may_be_comma=may_be_comma, is_count=is_count)
+        if not mark:
             raise BidscoreError(
-                f"{where}: {doubt} could have a decimal or a thousands mark: pass --decimal point or comma"
+                f"{evidence.location}: {number} could have a decimal or a thousands mark: pass --decimal point or comma"
             )
-        return self._set(decimal="point" if point else "comma")
+        self._set("decimal_mark", mark)
+        return True
 
-    def _plain_times(self, texts: Any) -> Any:
-        """Microseconds if all the texts are ISO times or all are epoch times of one length, and otherwise None."""
-        if self._values["patterned"]:
+    def _simple_times(self, texts: pa.Array) -> pa.Array | None:
+        """Microseconds, if all the texts are ISO times or all are epoch times of one length."""
+        if self._has_time_pattern:
             return None
-        first = texts.drop_null()[0].as_py()
-        shortest, longest = pc.min_max(pc.binary_length(texts)).as_py().values()
-        try:
-            if (iso := _ISO_TIME.fullmatch(first)) and shortest >= _MIN_ISO_LENGTH and (iso["zone"] or self._in_utc):
+        lengths = pc.min_max(pc.binary_length(texts)).as_py()
+        iso = _ISO_TIME.fullmatch(texts.drop_null()[0].as_py())
+        if iso and lengths["min"] >= _MIN_ISO_LENGTH and (iso["zone"] or self._zone == "UTC"):
+            try:
                 return texts.cast(pa.timestamp("us", "UTC" if iso["zone"] else None)).cast(pa.int64())
-            if shortest == longest and longest in _MICROSECONDS_BY_DIGITS and not self._values["numbers"]:
-                plain = pc.all(pc.ascii_is_decimal(texts)).as_py() and not pc.any(pc.starts_with(texts, "0")).as_py()
-                return pc.multiply(texts.cast(pa.int64()), _MICROSECONDS_BY_DIGITS[longest]) if plain else None
-        except pa.ArrowInvalid:
-            pass
-        return None
-
-    def _plain_numbers(self, texts: Any) -> Any:
-        """The numbers if all the texts are digits with at most a decimal point, and otherwise None."""
-        if not pc.all(pc.match_substring_regex(texts, r"^\d{1,15}(\.\d+)?$")).as_py():
+            except pa.ArrowInvalid:
+                return None
+        unit = _EPOCH_UNIT_BY_DIGITS.get(lengths["max"])
+        if not unit or lengths["min"] != lengths["max"] or "time_unit" in self._variables:
             return None
-        if self._values["decimal"] != "point" and pc.any(pc.match_substring_regex(texts, _DOUBTFUL_NUMBER)).as_py():
+        if not pc.all(pc.ascii_is_decimal(texts)).as_py() or pc.any(pc.starts_with(texts, "0")).as_py():
+            return None
+        return pc.multiply(texts.cast(pa.int64()), unit)
+
+    def _simple_numbers(self, texts: pa.Array) -> pa.Array | None:
+        """Floats, if all the texts are digits with at most a point, which must be a decimal one."""
+        if not pc.all(pc.match_substring_regex(texts, _SIMPLE_NUMBER)).as_py():
+            return None
+        point_is_decimal = self._variables.get("decimal_mark") == "point"
+        if not point_is_decimal and pc.any(pc.match_substring_regex(texts, _AMBIGUOUS_NUMBER)).as_py():
             return None
         return texts.cast(pa.float64())
 
-    def _set(self, **values: str | bool | None) -> bool:
-        self._values |= values
-        for name, value in values.items():
-            self.db.execute(f"SET VARIABLE {name} = ?::{'BOOLEAN' if isinstance(value, bool) else 'VARCHAR'}", [value])
-        return True
+    def _set(self, variable: str, value: str) -> None:
+        self._variables[variable] = value
+        self.database.execute(f"SET VARIABLE {variable} = ?::VARCHAR", [value])
+
+    def _run_for_flag(self, flag: str, statement: str, *parameters: str) -> None:
+        """Run a statement that uses a flag's value, and blame the flag if DuckDB refuses it."""
+        try:
+            self.database.execute(statement, parameters).fetchall()
+        except duckdb.Error as error:
+            _, _, cause = str(error).splitlines()[0].partition(": ")
+            raise BidscoreError(f"{flag}: {cause}") from None
 
 
-def _zone_in(title: str, name: str) -> str | None:
-    """The time zone that a report's title names, as in "Report Time Zone,America/New_York"."""
-    line = re.search(r"(?i)time ?zone\W*(.*)", title)
-    if not (line and line[1]) or re.fullmatch(r"\W*(UTC|GMT)([+-]00:?00)?\W*", line[1]):
+def _find_date_order(ambiguous: str, evidence: Evidence) -> str:
+    day_first = evidence.in_file(_DAY_FIRST)
+    month_first = evidence.in_file(_MONTH_FIRST)
+    if bool(day_first) == bool(month_first):
+        raise BidscoreError(
+            f"{evidence.location}: {ambiguous} could be day or month first: pass --time-format dmy or mdy"
+        )
+    return "dmy" if day_first else "mdy"
+
+
+def _find_time_unit(ambiguous: str, evidence: Evidence) -> str:
+    """Decide between epoch times and compact dates. Day numbers are never assumed."""
+    if re.fullmatch(_COMPACT_DATE, ambiguous):
+        return "epoch" if evidence.in_file(_NOT_A_COMPACT_DATE) else "compact"
+    if evidence.in_file(_NOT_A_DAY_NUMBER):
+        return "epoch"
+    raise BidscoreError(
+        f"{evidence.location}: {ambiguous} could be a spreadsheet's day number or seconds: "
+        "pass --time-format excel or s"
+    )
+
+
+def _find_decimal_mark(ambiguous: str, evidence: Evidence, *, may_be_comma: bool, is_count: bool) -> str | None:
+    """Find whether the decimal mark is a point or a comma, or give None if the file leaves that open."""
+    for search in (evidence.in_block, evidence.in_file):
+        shows_point = search(_shows_decimal_mark(r"\.", ","))
+        shows_comma = search(_shows_decimal_mark(",", r"\."))
+        if shows_point and shows_comma:
+            return None
+        if shows_point or shows_comma:
+            return "point" if shows_point else "comma"
+    if is_count:
+        # A count has no decimals, so its mark is for thousands, unless a program wrote 12 as 12.000.
+        if grouped := evidence.in_unread(_AMBIGUOUS_AND_NOT_ROUND):
+            return "point" if "," in grouped else "comma"
+        if "," in ambiguous and not may_be_comma:
+            return "point"
+    if may_be_comma or evidence.in_file(r"\d,\d"):
         return None
-    zone = re.search(r"[A-Z]\w+(/[A-Z][\w+-]+)+", line[1])
+    return "point"
+
+
+def _shows_decimal_mark(mark: str, other_mark: str) -> str:
+    """A pattern for the numbers in which `mark` can only be the decimal one."""
+    not_three_decimals = rf"\d{mark}(\d\d?|\d{{4,}})$"
+    not_a_first_group = rf"^(0?|\d{{4,}}){mark}\d"
+    other_mark_groups = rf"{other_mark}\d{{3}}[.,]\d"
+    return f"{not_three_decimals}|{not_a_first_group}|{other_mark_groups}"
+
+
+def _zone_in_title(title: str, file_name: str) -> str | None:
+    """The time zone that a report's title names, as in "Report Time Zone,America/New_York". UTC gives None."""
+    line = re.search(r"(?i)time ?zone\W*(.*)", title)
+    written = line[1] if line else ""
+    if not written or re.fullmatch(r"\W*(UTC|GMT)([+-]00:?00)?\W*", written):
+        return None
+    zone = re.search(r"[A-Z]\w+(/[A-Z][\w+-]+)+", written)
     if not zone:
-        raise BidscoreError(f"{name} is in the time zone {line[1][:60].strip(',;')}: name it with --timezone")
+        shown = written[:_MAX_ZONE_SHOWN].strip(",;")
+        raise BidscoreError(f"{file_name} is in the time zone {shown}: name it with --timezone")
     return zone[0]
 
 
-def _shows_decimal_mark(mark: str, other: str) -> str:
-    return rf"\d{mark}(\d\d?|\d{{4,}})$|^(0?|\d{{4,}}){mark}\d|{other}\d{{3}}[.,]\d"
-
-
 @functools.cache
-def _with_macros() -> Database:
-    db = connect()
-    db.execute(files(__package__).joinpath("values.sql").read_text(encoding="utf-8"))
-    return db
+def _database_with_macros() -> Database:
+    database = connect()
+    database.execute(files(__package__).joinpath("values.sql").read_text(encoding="utf-8"))
+    return database

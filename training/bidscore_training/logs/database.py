@@ -1,25 +1,32 @@
-"""Embedded DuckDB."""
+"""Opens DuckDB in this process, and evaluates SQL expressions over Arrow tables."""
 
 from typing import Any
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 
 Database = duckdb.DuckDBPyConnection
 
 
 def connect(**config: str) -> Database:
-    """A database in memory that prints and downloads nothing."""
-    db = duckdb.connect(config={"autoinstall_known_extensions": False, **config})
-    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return db
+    """Open a database in memory that prints and downloads nothing."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, **config})
+    database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return database
 
 
-def compute(db: Database, table: Any, columns: str, source: str = "block", parameters: Any = None) -> Any:
-    """SQL expressions over an Arrow table, which `source` calls `block`. Threads shuffle rows, so they are put back."""
-    db.register("block", table.append_column("place", [np.arange(len(table))]))
-    found = db.sql(f"SELECT {columns}, place FROM {source}", params=parameters).to_arrow_table()
-    db.unregister("block")
-    order = np.empty(len(found), np.int64)
-    order[np.asarray(found["place"])] = np.arange(len(found))
-    return found.drop_columns("place").take(order)
+def evaluate(
+    database: Database, table: pa.Table, select: str, source: str = "block", parameters: Any = None
+) -> pa.Table:
+    """Evaluate a SELECT list for each row of a table, and give the results in the table's order.
+
+    The table is named `block`. `source` may be a subquery of it, which must pass on the column `row_index`.
+    """
+    database.register("block", table.append_column("row_index", [np.arange(len(table))]))
+    result = database.sql(f"SELECT {select}, row_index FROM {source}", params=parameters).to_arrow_table()
+    database.unregister("block")
+    # DuckDB's threads shuffle the rows. This undoes that faster than a sort would.
+    order = np.empty(len(result), np.int64)
+    order[np.asarray(result["row_index"])] = np.arange(len(result))
+    return result.drop_columns("row_index").take(order)

@@ -1,166 +1,177 @@
-"""Finds columns among a file's headings. Cells are addressed by position, so no heading ever becomes SQL."""
+"""Finds a table's columns among a file's headings, by their usual names or by --column."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
-from bidscore_training.logs.formats.source import Source
-from bidscore_training.logs.schema import TEXT, Column, ColumnType, plain
+from bidscore_training.logs.expressions import Expression, column_sql, first_filled, read_as
+from bidscore_training.logs.formats.source import Source, json_pointer
+from bidscore_training.logs.schema.columns import TIMESTAMP, Column, normalise_heading
+from bidscore_training.logs.schema.types import TEXT
+
+_MAX_LISTING_LENGTH = 300
+_SAMPLE_ROWS = 100
+_HIVE_FOLDER = re.compile(r"([^/=]+)=([^/]*)(?=/)")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-@dataclass(frozen=True)
-class Cell:
-    """SQL for a text, and what `inspect` calls it.
+class ColumnFlag(NamedTuple):
+    """One --column COLUMN=HEADING."""
 
-    `type` reads the text in place of the column's own. The `fallback` is read for rows in which that gives no value.
-    """
-
-    sql: str
-    shown: str
-    type: ColumnType | None = None
-    fallback: "Cell | None" = None
-
-    def with_fallbacks(self) -> list["Cell"]:
-        return [self, *(self.fallback.with_fallbacks() if self.fallback else [])]
+    column: str
+    heading: str
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How one kind of export holds a table.
-
-    `aside` maps a reason to the condition for rows that are expected and not wanted. Rows that lack a `lenient`
-    column are set aside too. Neither count as bad rows. `extras` are read like columns, but are not in the table.
-    """
-
-    name: str
-    cells: dict[str, Cell | None]
-    aside: dict[str, str] = field(default_factory=dict)
-    lenient: tuple[str, ...] = ()
-    extras: dict[str, Cell | None] = field(default_factory=dict)
-
-
-def chosen_headings(reading: Reading) -> list[tuple[str, str]]:
-    """The column and the heading of each --column."""
-    pairs = [rule.partition("=")[::2] for rule in reading.column]
-    for rule, (column, heading) in zip(reading.column, pairs, strict=True):
+def column_flags(reading: Reading) -> list[ColumnFlag]:
+    """Parse each --column."""
+    flags = []
+    for text in reading.column:
+        column, _, heading = text.partition("=")
         if not (column and heading):
-            raise BidscoreError(f"--column {rule}: write it as COLUMN=HEADING, such as visitor=uid")
-    return [(column.strip().lower(), heading.strip()) for column, heading in pairs]
-
-
-def spellings(column: Column) -> list[list[str]]:
-    return [[plain(name) for name in tier.split()] for tier in (column.name, *column.headings)]
+            raise BidscoreError(f"--column {text}: write it as COLUMN=HEADING, such as visitor=uid")
+        flags.append(ColumnFlag(column.strip().lower(), heading.strip()))
+    return flags
 
 
 class Headings:
-    def __init__(self, source: Source, reading: Reading, name: str) -> None:
-        self.source, self.reading, self.name = source, reading, name
-        self.places: set[int] = set()
-        self.incidental_places: set[int] = set()  # these do not make a row less blank
+    """One file's headings. Each lookup gives an expression or None, and notes which of the file's columns to read.
+
+    Attributes:
+        used_indices: The file's columns that were looked up. A row with nothing in them is blank.
+        best_effort_indices: More columns to read, which do not count when a row is judged blank.
+        parameters: The values of the SQL parameters that `parameter` has made.
+        used_flags: The --column flags that the file matched.
+    """
+
+    def __init__(self, source: Source, reading: Reading, file_name: str, aliases: Mapping[str, list[str]]) -> None:
+        """`aliases` has vendors' normalised headings for each column, which rank below the usual ones."""
+        self.source = source
+        self.reading = reading
+        self.file_name = file_name
+        self.used_indices: set[int] = set()
+        self.best_effort_indices: set[int] = set()
         self.parameters: dict[str, str] = {}
-        self.rules_used: set[tuple[str, str]] = set()
-        self._plain = [plain(heading) for heading in source.headings]
+        self.used_flags: set[ColumnFlag] = set()
+        self._aliases = aliases
+        self._normalised = [normalise_heading(heading) for heading in source.headings]
 
     def has(self, *headings: str) -> bool:
-        return any(plain(heading) in self._plain for heading in headings)
+        """Whether the file has any of these headings."""
+        return any(normalise_heading(heading) in self._normalised for heading in headings)
 
-    def cell(self, heading: str) -> Cell | None:
-        """A heading, or a path such as user.id into a nested value."""
-        places = [at for at, each in enumerate(self.source.headings) if each == heading]
-        places = places or [at for at, each in enumerate(self._plain) if each and each == plain(heading)]
-        if places:
-            return self._only(places, heading)
-        outer, _, inner = heading.partition(".")
-        return self.inside(found, inner) if inner and (found := self.cell(outer)) else None
+    def holds_objects(self, heading: str) -> bool:
+        """Whether the file has this heading, with JSON objects in its first rows."""
+        if not self.has(heading):
+            return False
+        index = self._normalised.index(normalise_heading(heading))
+        first_block = next(self.source.blocks([index]))
+        sample = first_block.column(0).drop_null()[:_SAMPLE_ROWS].to_pylist()
+        return any(text and text.startswith("{") for text in sample)
 
-    def inside(self, outer: Cell, path: str) -> Cell:
-        pointer = self.constant("/" + path.replace("~", "~0").replace("/", "~1").replace(".", "/"))
-        return Cell(f"nullif(try(json_extract_string({outer.sql}, {pointer})), '')", f"{outer.shown}.{path}")
+    def get(self, heading: str) -> Expression | None:
+        """Look up a heading, or a path into a nested value, such as user.id. An exact match wins over a loose one."""
+        indices = [index for index, written in enumerate(self.source.headings) if written == heading]
+        if not indices and normalise_heading(heading):
+            indices = self._indices_of([normalise_heading(heading)])
+        if indices:
+            return self._use_only(indices, heading)
+        outer_heading, _, path = heading.partition(".")
+        outer = self.get(outer_heading) if path else None
+        return outer and self.nested(outer, path)
 
-    def constant(self, text: str) -> str:
-        """SQL for a text that a user gave, as a parameter."""
+    def first_filled(self, *headings: str) -> Expression | None:
+        """In each row, the first of these headings whose cell is not empty."""
+        return first_filled(*map(self.get, headings))
+
+    def nested(self, outer: Expression, path: str) -> Expression:
+        """The value at a dotted path in a column of JSON."""
+        pointer = self.parameter(json_pointer(*path.split(".")))
+        return Expression(f"nullif(try(json_extract_string({outer.sql}, {pointer})), '')", f"{outer.label}.{path}")
+
+    def parameter(self, text: str) -> str:
+        """Make a SQL parameter of a text that a user gave, so that it is never run as SQL."""
         name = f"constant{len(self.parameters)}"
         self.parameters[name] = text
         return f"${name}"
 
-    def first(self, *headings: str) -> Cell | None:
-        """In each row, the first of these that is not empty."""
-        return either(*map(self.cell, headings))
-
-    def chosen(self, column: str) -> Cell | None:
-        for rule in chosen_headings(self.reading):
-            if rule[0] == column and (found := self.cell(rule[1]) or self._folder([plain(rule[1])])):
-                self.rules_used.add(rule)
-                return found
+    def from_flag(self, column_name: str) -> Expression | None:
+        """Look up the heading that --column gives for a column."""
+        for flag in column_flags(self.reading):
+            if flag.column != column_name:
+                continue
+            if expression := self.get(flag.heading) or self._from_folder([normalise_heading(flag.heading)]):
+                self.used_flags.add(flag)
+                return expression
         return None
 
-    def column(self, column: Column) -> Cell | None:
-        """By --column, or by the best of its usual names that --column has not given to another."""
-        if found := self.chosen(column.name):
-            return found
-        taken = {plain(heading) for _, heading in chosen_headings(self.reading)}
-        for tier in spellings(column):
-            if places := [at for at, each in enumerate(self._plain) if each in tier and each not in taken]:
-                return self._incidental(places[0]) if column.incidental else self._only(places, column.name)
-        return next(filter(None, map(self._folder, spellings(column))), None)
+    def column(self, column: Column) -> Expression | None:
+        """Find a column by --column, else by its best heading that no flag has taken, else in a folder's name."""
+        if expression := self.from_flag(column.name):
+            return expression
+        taken = {normalise_heading(flag.heading) for flag in column_flags(self.reading)}
+        tiers = [*column.heading_tiers(), self._aliases.get(column.name, [])]
+        for tier in tiers:
+            indices = self._indices_of([heading for heading in tier if heading not in taken])
+            if indices and column.best_effort:
+                return self._use_best_effort(indices[0])
+            if indices:
+                return self._use_only(indices, column.name)
+        for tier in tiers:
+            if expression := self._from_folder(tier):
+                return expression
+        return None
 
-    def first_cell(self) -> Cell:
-        """The file's first column with a heading, where a report labels its totals and notes."""
-        place = next((place for place, heading in enumerate(self._plain) if heading), 0)
-        return replace(self._incidental(place), type=TEXT)
+    def timestamp(self) -> Expression | None:
+        """Find the timestamp. Where a column named time has only the time of day, the date's column is put first."""
+        time = self.column(TIMESTAMP)
+        if not time or normalise_heading(time.label) != "time":
+            return time
+        date = self.first_filled("date", "event_date", "day")
+        if not date:
+            return time
+        lacks_date = rf"regexp_matches({time.sql}, '^\d\d?:')"
+        sql = f"if({lacks_date}, {date.sql} || ' ' || {time.sql}, {time.sql})"
+        return Expression(sql, f"{date.label} and {time.label}")
 
-    def listed(self) -> str:
-        return ", ".join(self.source.headings)[:300]
+    def first_column(self) -> Expression | None:
+        """The file's first column that has a heading, where a report labels its totals and notes."""
+        index = next((index for index, heading in enumerate(self._normalised) if heading), 0)
+        return read_as(TEXT, self._use_best_effort(index))
 
-    def missing(self, column: str) -> BidscoreError:
+    def listing(self) -> str:
+        """The headings, for a message."""
+        return ", ".join(self.source.headings)[:_MAX_LISTING_LENGTH]
+
+    def missing_column_error(self, name: str) -> BidscoreError:
+        """The error for a required column that the file lacks."""
         return BidscoreError(
-            f"{self.name} has no column {column}: pass --column {column}=HEADING. It has: {self.listed()}"
+            f"{self.file_name} has no column {name}: pass --column {name}=HEADING. It has: {self.listing()}"
         )
 
-    def holds_objects(self, heading: str) -> bool:
-        if plain(heading) not in self._plain:
-            return False
-        values = next(self.source.blocks([self._plain.index(plain(heading))])).column(0).drop_null()
-        return any(value and value.startswith("{") for value in values[:100].to_pylist())
+    def _indices_of(self, normalised: Sequence[str]) -> list[int]:
+        return [index for index, heading in enumerate(self._normalised) if heading in normalised]
 
-    def _folder(self, names: Sequence[str]) -> Cell | None:
-        """Hive keeps a column in the names of folders, as in campaign=tyres/."""
-        for heading, value in reversed(re.findall(r"([^/=]+)=([^/]*)(?=/)", self.name)):
-            if plain(heading) in names:
-                text = self.constant("" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value).strip())
-                return Cell(f"nullif({text}, '')", f"the folder {heading}=")
+    def _from_folder(self, normalised: Sequence[str]) -> Expression | None:
+        """Find a column in the names of the file's folders, where Hive keeps it, as in campaign=tyres/."""
+        for heading, escaped in reversed(_HIVE_FOLDER.findall(self.file_name)):
+            if normalise_heading(heading) in normalised:
+                value = "" if escaped == _HIVE_NULL else unquote(escaped).strip()
+                return Expression(f"nullif({self.parameter(value)}, '')", f"the folder {heading}=")
         return None
 
-    def _incidental(self, place: int) -> Cell:
-        self.incidental_places.add(place)
-        return Cell(f"t{place}", self.source.headings[place])
+    def _use_best_effort(self, index: int) -> Expression:
+        self.best_effort_indices.add(index)
+        return Expression(column_sql(index), self.source.headings[index])
 
-    def _only(self, places: Sequence[int], column: str) -> Cell:
-        if len(places) > 1:
-            names = [self.source.headings[at] for at in places]
-            mend = f"pass --column {column}={names[0]}, or another" if len(set(names)) > 1 else "rename one"
-            raise BidscoreError(f"{self.name}: {' and '.join(names)} could each be the {column}: {mend}")
-        self.places.add(places[0])
-        return Cell(f"t{places[0]}", self.source.headings[places[0]])
-
-
-def either(*cells: Cell | None) -> Cell | None:
-    found = [cell for cell in dict.fromkeys(cells) if cell]
-    if len(found) <= 1:
-        return found[0] if found else None
-    return Cell(f"coalesce({', '.join(cell.sql for cell in found)})", ", else ".join(cell.shown for cell in found))
-
-
-def in_turn(*cells: Cell | None) -> Cell | None:
-    """In each row, the first of these that gives a value. Unlike `either`, it passes over what is not understood."""
-    chain = None
-    for link in reversed([each for cell in cells if cell for each in cell.with_fallbacks()]):
-        chain = replace(link, fallback=chain)
-    return chain
-
-
-def sql(cell: Cell | None) -> str:
-    return cell.sql if cell else "NULL::VARCHAR"
+    def _use_only(self, indices: Sequence[int], column_name: str) -> Expression:
+        """Use the one column that matched, or stop if several did."""
+        if len(indices) > 1:
+            names = [self.source.headings[index] for index in indices]
+            remedy = f"pass --column {column_name}={names[0]}, or another" if len(set(names)) > 1 else "rename one"
+            raise BidscoreError(f"{self.file_name}: {' and '.join(names)} could each be the {column_name}: {remedy}")
+        (index,) = indices
+        self.used_indices.add(index)
+        return Expression(column_sql(index), self.source.headings[index])

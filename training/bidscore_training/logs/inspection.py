@@ -1,4 +1,4 @@
-"""What was understood of some files, before anyone trains on them."""
+"""What `bidscore inspect` shows: how some files were understood, before anyone trains on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,32 +6,43 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bidscore_training.logs.account import FileAccount
-from bidscore_training.logs.schema import arrow_schema
-from bidscore_training.logs.sessions import event_warnings, other_events
-from bidscore_training.logs.visitors import outsize_visitors
+from bidscore_training.logs.account import ReadSummary
+from bidscore_training.logs.schema.tables import arrow_schema
+from bidscore_training.logs.sessions import count_events, event_warnings
+from bidscore_training.logs.visitor_warnings import visitor_warnings
 from bidscore_training.logs.workspace import Workspace
 from bidscore_training.times import DAY, iso
 
+
+def _distinct(*columns: str) -> str:
+    """SQL that counts each column's distinct values, under the plural of its name."""
+    return ", ".join(f"count(DISTINCT {column}) AS {column}s" for column in columns)
+
+
 _COUNTS = {
-    "visits": "count(DISTINCT visitor) AS visitors, count(DISTINCT domain) AS domains",
-    "conversions": "count(DISTINCT visitor) AS visitors, count(DISTINCT campaign) AS campaigns",
-    "examples": "count(DISTINCT campaign) AS campaigns, count(DISTINCT domain) AS domains",
-    "impressions": "count(DISTINCT campaign) AS campaigns, count(DISTINCT domain) AS domains",
-    "seeds": "count(DISTINCT campaign) AS campaigns, count(DISTINCT brief) AS briefs, "
-    "count(DISTINCT domain) AS domains",
-    "descriptions": "count(DISTINCT domain) AS domains",
-    "events": "count(*) FILTER (first) AS sessions, count(DISTINCT page) AS pages",
-    "links": "count(DISTINCT source) AS sources, count(DISTINCT target) AS targets",
+    "visits": _distinct("visitor", "domain"),
+    "conversions": _distinct("visitor", "campaign"),
+    "examples": _distinct("campaign", "domain"),
+    "impressions": _distinct("campaign", "domain"),
+    "seeds": _distinct("campaign", "brief", "domain"),
+    "descriptions": _distinct("domain"),
+    "events": "count(*) FILTER (first) AS sessions, " + _distinct("page"),
+    "links": _distinct("source", "target"),
 }
-_CONVERTED = {"conversions": "true", "examples": "converted", "events": "converted"}
+_IS_CONVERSION = {"conversions": "true", "examples": "converted", "events": "converted"}
 _TOTALS = ("impressions", "clicks", "conversions")
-_TELLING_COUNT = 10  # expected conversions, below which a day's rate is noise
+_TOTAL_DECIMALS = 4
+
+# A day is odd when its rate is this many times the usual one, or as many times less.
+_ODD_RATE_FACTOR = 3
+_MIN_EXPECTED_CONVERSIONS = 10  # below this, a day's rate is noise
+_MAX_ODD_DAYS_SHOWN = 10
+_MIN_RATE_FOR_TWO_DECIMALS = 0.001
 
 
 @dataclass(frozen=True)
 class Day:
-    """For a table of impressions, `rate` is conversions an impression. For others it is conversions a row."""
+    """One day's totals. `rate` is conversions per impression in a table of impressions, and otherwise per row."""
 
     date: str
     rows: int
@@ -43,13 +54,19 @@ class Day:
 
 @dataclass(frozen=True)
 class Inspection:
-    """`rows` are the usable ones, which for events are the page views. With `dropped` they make up `read`.
+    """What some files hold. The fields are the keys of `inspect --json`.
 
-    For a table of impressions, `impressions`, `clicks` and `conversions` are weighted totals.
+    Attributes:
+        read: The sum of `rows` and `dropped`.
+        rows: The usable rows, which for events are the page views.
+        impressions: Like `clicks` and `conversions`, a weighted total, or None if the table has no such column.
+        counts: How many distinct visitors, domains and so on there are.
+        first: The earliest time, as `last` is the latest.
+        events: The rows of each name that --conversion could take.
     """
 
     kind: str
-    files: Sequence[FileAccount]
+    files: Sequence[ReadSummary]
     read: int
     rows: int
     dropped: int
@@ -65,23 +82,28 @@ class Inspection:
 
 
 def inspect_files(space: Workspace, paths: Sequence[Path], kind: str) -> Inspection:
+    """Read files as a table of one kind, and describe it. Bad rows do not stop this."""
     space.load(**{kind: paths})
-    engine, accounts, table = space.engine, space.accounts[kind], "views" if kind == "events" else kind
+    engine = space.engine
+    summaries = space.accounts[kind]
+    table = "views" if kind == "events" else kind
     (counts,) = engine.fetch(f"SELECT {_COUNTS[kind]} FROM {table}").to_pylist()
-    time = "timestamp" if "timestamp" in arrow_schema(kind).names else "NULL::BIGINT"
-    sums = _sums(space, kind)
-    by_day = engine.fetch(
-        f"""SELECT {time} // {DAY} AS day, count(*) AS rows, min({time}) AS first, max({time}) AS last,
-            {", ".join(f"{sums.get(name, 'NULL')} AS {name}" for name in _TOTALS)} FROM {table} GROUP BY 1 ORDER BY 1"""
-    ).to_pylist()
+
+    totals_sql = _totals_sql(space, kind)
+    by_day = engine.fetch(_by_day_sql(kind, table, totals_sql)).to_pylist()
+    totals = {name: _rounded(sum(row[name] or 0 for row in by_day)) for name in totals_sql}
     dated = [row for row in by_day if row["day"] is not None]
     days = [_day(row, has_rate=kind != "conversions") for row in dated]
-    read = sum(account.read for account in accounts)
+    read = sum(summary.read for summary in summaries)
     rows = sum(row["rows"] for row in by_day)
-    totals = {name: _rounded(sum(row[name] or 0 for row in by_day)) for name in sums}
+
+    warnings = _odd_day_warnings(days)
+    if kind == "events":
+        warnings += event_warnings(engine, space.reading)
+    warnings += visitor_warnings(engine, kind, summaries)
     return Inspection(
         kind=kind,
-        files=accounts,
+        files=summaries,
         read=read,
         rows=rows,
         dropped=read - rows,
@@ -92,55 +114,68 @@ def inspect_files(space: Workspace, paths: Sequence[Path], kind: str) -> Inspect
         first=iso(dated[0]["first"]) if dated else None,
         last=iso(dated[-1]["last"]) if dated else None,
         days=days,
-        events=other_events(engine) if kind == "events" else {},
-        warnings=[
-            *_odd_days(days),
-            *(event_warnings(engine, space.reading) if kind == "events" else []),
-            *outsize_visitors(engine, kind, accounts),
-        ],
+        events=count_events(engine) if kind == "events" else {},
+        warnings=warnings,
     )
 
 
-def _sums(space: Workspace, kind: str) -> dict[str, str]:
+def _totals_sql(space: Workspace, kind: str) -> dict[str, str]:
     """SQL for each of the totals that a table has."""
     if kind == "impressions":
         names = [name for name in _TOTALS if name == "impressions" or space.has(kind, name)]
         return {name: f"fsum({name} * coalesce(weight, 1))" for name in names}
-    return {"conversions": f"count(*) FILTER ({_CONVERTED[kind]})"} if kind in _CONVERTED else {}
+    if kind in _IS_CONVERSION:
+        return {"conversions": f"count(*) FILTER ({_IS_CONVERSION[kind]})"}
+    return {}
+
+
+def _by_day_sql(kind: str, table: str, totals_sql: dict[str, str]) -> str:
+    """The query for each day's rows and totals. Rows with no time are under the day NULL."""
+    time = "timestamp" if "timestamp" in arrow_schema(kind).names else "NULL::BIGINT"
+    totals = ", ".join(f"{totals_sql.get(name, 'NULL')} AS {name}" for name in _TOTALS)
+    return f"""
+        SELECT {time} // {DAY} AS day, count(*) AS rows, min({time}) AS first, max({time}) AS last, {totals}
+        FROM {table} GROUP BY 1 ORDER BY 1"""
 
 
 def _day(row: dict[str, Any], *, has_rate: bool) -> Day:
-    chances = row["rows"] if row["impressions"] is None else row["impressions"]
+    trials = row["rows"] if row["impressions"] is None else row["impressions"]
+    conversions = row["conversions"]
+    date, _, _ = str(iso(row["first"])).partition("T")
     return Day(
-        date=str(iso(row["first"]))[:10],
+        date=date,
         rows=row["rows"],
-        conversions=_rounded(row["conversions"]),
-        rate=row["conversions"] / chances if has_rate and chances and row["conversions"] is not None else None,
+        conversions=_rounded(conversions),
+        rate=conversions / trials if has_rate and trials and conversions is not None else None,
         impressions=_rounded(row["impressions"]),
         clicks=_rounded(row["clicks"]),
     )
 
 
 def _rounded(total: float | None) -> float | None:
-    """A sum without the noise of adding fractions. A whole number becomes an integer."""
+    """Round away the noise of adding fractions. A whole number becomes an integer."""
     if total is None:
         return None
-    total = round(total, 4)
+    total = round(total, _TOTAL_DECIMALS)
     return int(total) if total % 1 == 0 else total
 
 
-def _odd_days(days: Sequence[Day]) -> list[str]:
+def _odd_day_warnings(days: Sequence[Day]) -> list[str]:
+    """A warning that names the days whose conversion rate is far from the median, if there are any."""
     rates = [day.rate for day in days if day.rate]
     usual = median(rates) if rates else 0
-    odd = [
-        day.date
-        for day in days
-        if day.rate is not None
-        and usual * (day.impressions or day.rows) >= _TELLING_COUNT
-        and not usual / 3 <= day.rate <= usual * 3
-    ]
-    if not odd:
+    odd_dates = [day.date for day in days if _is_odd(day, usual)]
+    if not odd_dates:
         return []
-    shown = ", ".join(odd[:10]) + ", ..." * (len(odd) > 10)
-    rate = f"{usual:.2%}" if usual >= 0.001 else f"{usual:.4%}"
-    return [f"On {len(odd)} days the conversion rate is far from the usual {rate}: did tracking break? {shown}"]
+    shown = ", ".join(odd_dates[:_MAX_ODD_DAYS_SHOWN])
+    if len(odd_dates) > _MAX_ODD_DAYS_SHOWN:
+        shown += ", ..."
+    rate = f"{usual:.2%}" if usual >= _MIN_RATE_FOR_TWO_DECIMALS else f"{usual:.4%}"
+    return [f"On {len(odd_dates)} days the conversion rate is far from the usual {rate}: did tracking break? {shown}"]
+
+
+def _is_odd(day: Day, usual_rate: float) -> bool:
+    expected_conversions = usual_rate * (day.impressions or day.rows)
+    if day.rate is None or expected_conversions < _MIN_EXPECTED_CONVERSIONS:
+        return False
+    return not usual_rate / _ODD_RATE_FACTOR <= day.rate <= usual_rate * _ODD_RATE_FACTOR

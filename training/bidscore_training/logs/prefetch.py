@@ -8,13 +8,13 @@ Item = TypeVar("Item")
 
 
 def prefetched(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The same items, none of which may be None. A thread makes the next while the caller works on the last."""
+    """Give the same items, while a thread makes the next one. No item may be None."""
 
-    def advance() -> Item | None:
+    def next_item() -> Item | None:
         return next(items, None)
 
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(advance)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(advance)
+        pending = pool.submit(next_item)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next_item)
             yield item

@@ -1,188 +1,181 @@
-"""One file as blocks of typed rows, in bounded memory, with an account of every row that is left out."""
+"""Reads one file as blocks of typed rows, in bounded memory, and counts every row that it leaves out."""
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 from zipfile import BadZipFile
 
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from python_calamine import CalamineError
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import File
-from bidscore.inputs.text import UNDECODED
-from bidscore_training.logs.account import FileAccount
+from bidscore_training.logs.account import ReadSummary
 from bidscore_training.logs.block import Block
-from bidscore_training.logs.cells import CellReader, Cells
-from bidscore_training.logs.coded import Coded
 from bidscore_training.logs.conventions import Conventions
-from bidscore_training.logs.formats.detect import open_source, open_stream
+from bidscore_training.logs.formats.registry import open_source, open_stream
 from bidscore_training.logs.formats.source import Source
-from bidscore_training.logs.headings import Headings
-from bidscore_training.logs.impressions import (
-    complete_counts,
-    counts_impressions,
-    read_site_names,
-    refuse_counted_outcomes,
-)
-from bidscore_training.logs.inventory import note_hosts_like_bundles
-from bidscore_training.logs.layouts import find_layout, known_headings
-from bidscore_training.logs.marks import visit_marks
+from bidscore_training.logs.headings import ColumnFlag, Headings
+from bidscore_training.logs.impression_rows import complete_counts, move_site_names, refuse_counted_conversions
+from bidscore_training.logs.layouts.impressions import counts_impressions
+from bidscore_training.logs.layouts.registry import find_layout, known_headings, vendor_aliases
+from bidscore_training.logs.layouts.tracking import NO_USER_REASON
 from bidscore_training.logs.parsing import ColumnParser
 from bidscore_training.logs.prefetch import prefetched
-from bidscore_training.logs.reports import ReportRows
-from bidscore_training.logs.schema import TABLES, VISITOR_ID, WEIGHT, Column, arrow_schema, stored_schema
-from bidscore_training.logs.tracking import SHARED_ID
-from bidscore_training.times import DAY
+from bidscore_training.logs.report_rows import ReportRows
+from bidscore_training.logs.row_checks import check_column, note_host_like_a_bundle, reject_unset_times, rows_by_reason
+from bidscore_training.logs.schema.tables import TABLES, arrow_schema, stored_schema
+from bidscore_training.logs.schema.types import VISITOR_ID
+from bidscore_training.logs.texts import RawBlock, TextReader, Texts
+from bidscore_training.logs.visit_hashes import hash_visits
 
-_YEAR_1990 = 7305 * DAY
+_FORMAT_ERRORS = (duckdb.InvalidInputException, pa.ArrowException, CalamineError, BadZipFile, OSError)
 
 
 class Reader:
-    """Can be sent to another process before it is read. `rules_used` are the --column flags that the file matched."""
+    """Reads one file as a table of one `kind`. It can be pickled, and so be sent to another process.
+
+    Attributes:
+        number: The file's place among the table's files, which its rows carry as `file`.
+        account: What has been read and dropped so far.
+        rules_used: The --column flags that the file matched.
+    """
 
     def __init__(self, file: File, number: int, kind: str, reading: Reading) -> None:
-        self.file, self.number, self.kind, self.reading = file, number, kind, reading
-        self.account = FileAccount(file.name)
-        self.rules_used: set[tuple[str, str]] = set()
+        self.file = file
+        self.number = number
+        self.kind = kind
+        self.reading = reading
+        self.account = ReadSummary(file.name)
+        self.rules_used: set[ColumnFlag] = set()
 
-    def tables(self) -> Iterator[Any]:
-        """Blocks of the usable rows."""
-        return map(self._usable, self.stored_tables())
+    def tables(self) -> Iterator[pa.Table]:
+        """Read blocks of the usable rows."""
+        return map(self._usable_rows, self.stored_tables())
 
-    def stored_tables(self) -> Iterator[Any]:
-        """Blocks of the rows that an engine holds, with their text as dictionaries."""
+    def stored_tables(self) -> Iterator[pa.Table]:
+        """Read blocks of the rows that an engine stores, with their text as dictionaries."""
         try:
             with open_source(self.file, self.reading, known_headings(self.kind, self.reading)) as source:
-                typing = _Typing(self, source)
-                with closing(prefetched(typing.cells.blocks(source))) as blocks:
-                    yield from map(typing.table, blocks)
-        except (duckdb.InvalidInputException, pa.ArrowException, CalamineError, BadZipFile, OSError) as fault:
-            if isinstance(fault, OSError) and fault.errno:
+                converter = _BlockConverter(self, source)
+                with closing(prefetched(converter.text_reader.raw_blocks(source))) as blocks:
+                    yield from map(converter.convert, blocks)
+        except _FORMAT_ERRORS as error:
+            if isinstance(error, OSError) and error.errno:  # the system's own error, and not a library's
                 raise
-            if "maximum_object_size" in str(fault):
+            if "maximum_object_size" in str(error):
                 raise BidscoreError(f"{self.file.name} has a record of over 16 MB, the limit for one row") from None
-            cause = "it is not whole JSON" if "JSON" in str(fault) else str(fault).partition("\n")[0]
+            cause = "it is not whole JSON" if "JSON" in str(error) else str(error).partition("\n")[0]
             raise BidscoreError(f"{self.file.name} is truncated or damaged: {cause}") from None
 
-    def stream(self, blocks: Iterator[str]) -> Iterator[Any]:
-        """Whatever a file would be searched for, such as the order of day and month, must show in the first lines."""
-        source, start = open_stream(blocks, known_headings(self.kind, self.reading), self.file.name)
-        typing = _Typing(self, start)
-        return (self._usable(typing.table(cells)) for cells in typing.cells.blocks(source))
+    def stream(self, blocks: Iterator[str]) -> Iterator[pa.Table]:
+        """Read the usable rows of a text stream. Conventions, such as date order, must show in its first lines."""
+        whole, first_lines = open_stream(blocks, known_headings(self.kind, self.reading), self.file.name)
+        converter = _BlockConverter(self, first_lines)
+        return (self._usable_rows(converter.convert(raw)) for raw in converter.text_reader.raw_blocks(whole))
 
-    def _usable(self, table: Any) -> Any:
+    def _usable_rows(self, stored: pa.Table) -> pa.Table:
         schema = arrow_schema(self.kind)
         if "mark" in schema.names:
-            table = table.filter(table["mark"].is_valid())
-        return table.select(schema.names).cast(schema)
+            stored = stored.filter(stored["mark"].is_valid())
+        return stored.select(schema.names).cast(schema)
 
 
-class _Typing:
-    """Turns one file's cells into typed rows. `source` is searched for the layout and the conventions."""
+class _BlockConverter:
+    """Turns one file's blocks of text into typed rows. `source` is searched for the layout and the conventions."""
 
     def __init__(self, reader: Reader, source: Source) -> None:
         self._reader = reader
+        self._kind = reader.kind
         self._columns = TABLES[reader.kind]
-        headings = Headings(source, reader.reading, reader.file.name)
+        headings = Headings(source, reader.reading, reader.file.name, vendor_aliases(reader.kind))
         self._layout = find_layout(reader.kind, headings)
-        title = source.title if self._layout.cells.get("timestamp") else ""
+        # A title's time zone matters only in a file that has times.
+        title = source.title if self._layout.columns.get("timestamp") else ""
         conventions = Conventions(reader.reading, title, reader.file.name)
-        self.cells = CellReader(headings, self._layout, conventions.db)
-        self._parser = ColumnParser(self._columns, self._layout, conventions, self.cells, headings)
-        self._report_rows = ReportRows() if "first_cell" in self._layout.extras else None
-        domain = self._layout.cells.get("domain")
-        self._has_one_inventory_column = bool(
-            domain and domain.type and domain.type.only_lowered and not domain.fallback
+        self.text_reader = TextReader(headings, self._layout, conventions.database)
+        self._parser = ColumnParser(self._columns, self._layout, conventions, self.text_reader, headings)
+        self._report_rows = ReportRows() if "first_column" in self._layout.extras else None
+        self._may_be_a_report = reader.kind == "examples" and counts_impressions(headings)
+        domain = self._layout.columns.get("domain")
+        self._apps_share_the_domain_column = bool(
+            domain and domain.type and domain.type.only_needs_lowering and not domain.fallback
         )
-        self._may_be_report = reader.kind == "examples" and counts_impressions(headings)
-        reader.rules_used = headings.rules_used
-        reader.account.format = source.format + f", in {source.encoding}" * (not source.encoding.startswith("utf-8"))
-        reader.account.encoding = source.encoding
-        reader.account.titled_zone = conventions.titled_zone
-        reader.account.unit = source.unit
-        reader.account.layout = self._layout.name
-        reader.account.columns = {
-            name: ", else ".join(dict.fromkeys(each.shown for each in cell.with_fallbacks()))
-            for name, cell in self._layout.cells.items()
-            if cell and cell.shown
-        }
+        reader.rules_used = headings.used_flags
+        self._describe_file(reader.account, source, conventions)
 
-    def table(self, cells: Cells) -> Any:
+    def convert(self, raw: RawBlock) -> pa.Table:
+        """Parse a block, drop the rows that are of no use, and give the rest in the stored schema."""
         part = self._reader.file.part
-        lines = cells.lines + part.lines_before if part else cells.lines
-        block = Block(self._reader.account, lines, cells.faults, self.cells.blank(cells))
-        texts = self.cells.all_texts(cells)
+        lines = raw.lines + part.lines_before if part else raw.lines
+        block = Block(self._reader.account, lines, raw.faults, self.text_reader.blank_rows(raw))
+        texts = self.text_reader.texts(raw)
         self._parser.fill(block, texts)
-        block.account.read += block.count(block.kept)
+        block.summary.read += block.count_kept(block.kept)
+        # A row is counted under the first reason that drops it, so the order of these steps shows in the summary.
+        self._drop_unwanted_rows(block, raw, texts)
+        if self._may_be_a_report:
+            refuse_counted_conversions(block)
+        if "site_name" in block.texts:
+            move_site_names(block)
+        if self._apps_share_the_domain_column:
+            note_host_like_a_bundle(block)
+        self._check_values(block, texts)
+        if self._kind == "impressions":
+            complete_counts(block)
+        return self._stored_rows(block)
+
+    def _describe_file(self, summary: ReadSummary, source: Source, conventions: Conventions) -> None:
+        is_utf8 = source.encoding.startswith("utf-8")
+        summary.format = source.format if is_utf8 else f"{source.format}, in {source.encoding}"
+        summary.encoding = source.encoding
+        summary.titled_zone = conventions.zone_from_title
+        summary.unit = source.unit
+        summary.layout = self._layout.name
+        for name, expression in self._layout.columns.items():
+            if expression and expression.label:
+                labels = dict.fromkeys(alternative.label for alternative in expression.alternatives())
+                summary.columns[name] = ", else ".join(filter(None, labels))
+
+    def _drop_unwanted_rows(self, block: Block, raw: RawBlock, texts: Texts) -> None:
+        """Drop the rows that are not data, that could not be split, or that the layout sets aside."""
         if self._report_rows:
             self._report_rows.set_aside(block)
-        _drop_by_reason(block, cells.faults, bad=True)
-        block.drop("it repeats the headings", self.cells.repeated_headings(cells), bad=False)
-        if bots := block.values.get("is_bot"):
-            block.drop("a bot", bots.where(bots.entries), bad=False)
-        if aside := self.cells.aside(texts):
-            _drop_by_reason(block, aside, bad=False)
-        if self._may_be_report:
-            refuse_counted_outcomes(block)
-        read_site_names(block)
-        if self._has_one_inventory_column:
-            note_hosts_like_bundles(block)
+        for reason, rows in rows_by_reason(raw.faults):
+            block.reject(reason, rows)
+        block.set_aside("it repeats the headings", self.text_reader.repeated_headings(raw))
+        if is_bot := block.values.get("is_bot"):
+            block.set_aside("a bot", is_bot.rows_where(is_bot.entries))
+        if reasons := self.text_reader.set_aside_reasons(texts):
+            for reason, rows in rows_by_reason(reasons):
+                block.set_aside(reason, rows)
+
+    def _check_values(self, block: Block, texts: Texts) -> None:
+        """Drop the rows that lack a value that they need."""
         for column in self._columns:
-            if cell := self._layout.cells.get(column.name):
-                if column.type is VISITOR_ID:
-                    block.drop(SHARED_ID, texts[cell.sql].present & ~block.texts[column.name].present, bad=False)
-                self._check(block, column, (cell.type or column.type).expected)
+            expression = self._layout.columns.get(column.name)
+            if not expression:
+                continue
+            if column.type is VISITOR_ID:
+                is_placeholder = texts[expression.sql].present & ~block.texts[column.name].present
+                block.set_aside(NO_USER_REASON, is_placeholder)
+            expected = (expression.type or column.type).expected
+            check_column(block, column, expected, often_empty=column.name in self._layout.set_aside_without)
         if "timestamp" in block.values:
-            _drop_unset_times(block)
-        if self._reader.kind == "impressions":
-            complete_counts(block)
-        return self._stored(block)
+            reject_unset_times(block)
 
-    def _check(self, block: Block, column: Column, expected: str) -> None:
-        """Drop the rows in which a column has no value that it needs, and count what is ignored."""
-        name = column.name
-        given = block.texts[name].present
-        absent = ~block.values[name].present
-        # Only a page view needs a page.
-        needed = ~block.texts["event"].present if name == "page" else column.required
-        if name in self._layout.lenient:
-            block.drop(f"it has no {name}", absent & needed, bad=False)
-        elif column.type.context:
-            block.account.ignore(name, block.count(given & absent))
-        else:
-            block.drop(f"{name} is missing", ~given & needed, bad=True)
-            block.drop(f"{name} is not {expected}", given & absent, bad=True)
-            if column.type is WEIGHT:
-                block.account.ignore(name, block.count(absent))
-            if name in ("campaign", "page", "source", "target", "brief", "text", "title", "category"):
-                garbled = block.texts[name].where(pc.match_substring(block.texts[name].entries, UNDECODED))
-                block.drop(f"{name} has bytes that its encoding lacks (see --encoding)", garbled, bad=True)
-
-    def _stored(self, block: Block) -> Any:
-        columns: dict[str, Any] = {"file": np.full(len(block), self._reader.number, np.int32), "line": block.lines}
+    def _stored_rows(self, block: Block) -> pa.Table:
+        arrays: dict[str, pa.Array] = {"file": np.full(len(block), self._reader.number, np.int32), "line": block.lines}
         for column in self._columns:
             values = block.values[column.name]
-            columns[column.name] = values.dictionary() if column.type.arrow == pa.string() else values.plain()
-        stored = block.kept
-        if self._reader.kind == "visits":
-            columns |= visit_marks(block)
-            stored = stored | np.asarray(columns["v1_mark"].is_valid())
-        table = pa.table(columns).select(stored_schema(self._reader.kind).names)
-        return table if stored.all() else table.filter(stored)
-
-
-def _drop_unset_times(block: Block) -> None:
-    """Among real dates, 0 is a time that was never set. A log whose times count from 0 keeps it."""
-    times = block.values["timestamp"]
-    if (pc.max(times.entries).as_py() or 0) > _YEAR_1990:
-        block.drop("its time is 0, or the first day of 1970", times.where(pc.less(times.entries, DAY)), bad=True)
-
-
-def _drop_by_reason(block: Block, reasons: Coded, *, bad: bool) -> None:
-    for reason in reasons.entries.drop_null().to_pylist():
-        block.drop(reason, reasons.where(pc.equal(reasons.entries, reason)), bad=bad)
+            arrays[column.name] = (
+                values.to_dictionary_array() if column.type.arrow == pa.string() else values.to_array()
+            )
+        is_stored = block.kept
+        if self._kind == "visits":
+            arrays |= hash_visits(block)
+            is_stored = is_stored | np.asarray(arrays["v1_mark"].is_valid())
+        table = pa.table(arrays).select(stored_schema(self._kind).names)
+        return table if is_stored.all() else table.filter(is_stored)

@@ -1,79 +1,155 @@
--- From text to values. A value that can be read in two ways is NULL until its variable is set; see conventions.py.
+-- DuckDB macros that turn the text of a cell into a value, or into NULL if it is not understood.
+-- The types in schema/types.py call as_id, hash_id, as_flag, as_number and as_time.
+--
+-- A text that can be read in two ways is NULL until conventions.py sets the variable that decides it:
+--   decimal_mark   point or comma
+--   date_order     dmy or mdy
+--   time_unit      what a bare number is: s, ms, us, ns, epoch (any of those, by its size), excel or compact
+--   time_pattern   a strptime pattern, which every time must then follow
 
--- A number with an exponent, or a float of over 15 digits, has lost its last digits.
-CREATE MACRO as_id(t) AS CASE
-    WHEN NOT (contains(t, '+') OR contains(t, '.0')) THEN t
-    WHEN NOT regexp_full_match(t, '-?\d[.,]?\d*[Ee]\+\d+|-?\d{16,}\.0') THEN t END;
--- Ledgers of visits depend on this hash, so it is one that no DuckDB release can change.
-CREATE MACRO hashed(t) AS (md5_number(t) >> 65)::BIGINT;
 
-CREATE MACRO as_flag(t) AS CASE
-    WHEN t IN ('0', 'false', 'f', 'no', 'n', 'falsch', 'nein', 'faux', 'non', 'falso') THEN false
-    WHEN t IN ('1', 'true', 't', 'yes', 'y', 'wahr', 'ja', 'vrai', 'oui', 'verdadero', 'sí') THEN true
-    WHEN regexp_full_match(t, '[01][.,]0+') THEN t[1] = '1' END;
+-- Ids
 
-CREATE MACRO with_comma(t) AS replace(replace(t, '.', ''), ',', '.');
-CREATE MACRO as_number(t) AS try_cast(CASE
-    WHEN regexp_full_match(t, '[1-9]\d{0,2}[.,]\d{3}')
-        THEN CASE getvariable('decimal') WHEN 'point' THEN replace(t, ',', '') WHEN 'comma' THEN with_comma(t) END
-    WHEN regexp_full_match(t, '[1-9]\d{0,2}(\.\d{3})+(,\d+)?') THEN with_comma(t)
-    WHEN regexp_full_match(t, '([1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?') THEN replace(t, ',', '')
-    WHEN regexp_full_match(t, '\d{1,3}([ \x{a0}\x{202f}''’]\d{3})+([.,]\d+)?')
-        THEN replace(regexp_replace(t, '[^\d.,]', '', 'g'), ',', '.')
-    ELSE replace(t, ',', '.') END AS DOUBLE);
+-- A number with an exponent, or a float of over 15 digits, has lost its last digits. The first test is only for speed.
+CREATE MACRO as_id(cell) AS CASE
+    WHEN NOT (contains(cell, '+') OR contains(cell, '.0')) THEN cell
+    WHEN NOT regexp_full_match(cell, '-?\d[.,]?\d*[Ee]\+\d+|-?\d{16,}\.0') THEN cell
+END;
 
--- Times are microseconds since 1970.
-CREATE MACRO moment(t) AS try(epoch_us(try_cast(t AS TIMESTAMPTZ)));
+-- Checkpoints recognise learnt logs by this hash, so it is MD5, which no DuckDB release can change.
+CREATE MACRO hash_id(id) AS (md5_number(id) >> 65)::BIGINT;
 
-CREATE MACRO from_epoch(x) AS try_cast(x * CASE getvariable('numbers')
-    WHEN 's' THEN 1e6 WHEN 'ms' THEN 1e3 WHEN 'us' THEN 1 WHEN 'ns' THEN 1e-3
-    ELSE CASE WHEN x < 1e10 THEN 1e6 WHEN x < 1e13 THEN 1e3 WHEN x < 1e16 THEN 1 ELSE 1e-3 END END AS BIGINT);
 
-CREATE MACRO number_time(t, x) AS CASE
-    WHEN getvariable('numbers') = 'excel'
-        THEN moment(try(make_timestamp(round((x - 25569) * 86400)::BIGINT * 1000000))::VARCHAR)
-    WHEN getvariable('numbers') = 'compact' THEN moment(try_strptime(rpad(t, 14, '0'), '%Y%m%d%H%M%S')::VARCHAR)
-    WHEN getvariable('numbers') IS NULL
-        AND (regexp_full_match(t, getvariable('day_number')) OR regexp_full_match(t, getvariable('compact_date')))
-        THEN NULL
-    ELSE from_epoch(x) END;
+-- Flags, in lower case, as spreadsheets write them in English, German, French and Spanish
 
--- An abbreviation that several zones share, such as IST, is not read.
-CREATE MACRO as_zone(z) AS CASE
-    WHEN z = '' THEN ''
-    WHEN regexp_full_match(z, '(UTC|GMT)?[+-]\d(:\d\d)?') THEN regexp_replace(z, '^\D*([+-])', '\10')
-    WHEN regexp_full_match(z, '(UTC|GMT)?[+-]\d\d(:?\d\d){0,2}') THEN ltrim(z, 'UTCGM')
-    WHEN contains(z, '/') THEN ' ' || z
-    ELSE MAP {'Z': '+00', 'UTC': '+00', 'GMT': '+00', 'EST': '-05', 'EDT': '-04', 'MST': '-07', 'MDT': '-06',
-        'PST': '-08', 'PDT': '-07', 'CET': '+01', 'CEST': '+02', 'EET': '+02', 'EEST': '+03', 'JST': '+09'}[upper(z)] END;
+CREATE MACRO as_flag(cell) AS CASE
+    WHEN cell IN ('0', 'false', 'f', 'no', 'n', 'falsch', 'nein', 'faux', 'non', 'falso') THEN false
+    WHEN cell IN ('1', 'true', 't', 'yes', 'y', 'wahr', 'ja', 'vrai', 'oui', 'verdadero', 'sí') THEN true
+    WHEN regexp_full_match(cell, '[01][.,]0+') THEN cell[1] = '1'
+END;
 
--- The parts of `d` are joined by dashes, and a month's name has three letters.
-CREATE MACRO as_date(d, has_dots) AS CASE
-    WHEN regexp_matches(d, '^\d{4}') THEN try_strptime(d, ['%Y-%m-%d', '%Y-%b-%d'])
-    WHEN regexp_matches(d, '(?i)[a-z]') THEN try_strptime(d, ['%d-%b-%y', '%d-%b-%Y', '%b-%d-%y', '%b-%d-%Y'])
-    WHEN coalesce(getvariable('dates') = 'dmy', has_dots) THEN try_strptime(d, ['%d-%m-%y', '%d-%m-%Y'])
-    WHEN getvariable('dates') = 'mdy' THEN try_strptime(d, ['%m-%d-%y', '%m-%d-%Y']) END::DATE;
-CREATE MACRO as_clock(c, half) AS CASE
-    WHEN c = '' THEN '0:00:00'
-    WHEN half = '' THEN try_cast(c AS TIME)
-    ELSE try_strptime(c || half || 'm', ['%I:%M%p', '%I:%M:%S%p', '%I:%M:%S.%f%p'])::TIME END;
-CREATE MACRO joined_time(p) AS as_date(regexp_replace(p.date, '(?i)([a-z]{3})?[a-z]*[-/., ]+', '\1-', 'g'), contains(p.date, '.'))
-    || ' ' || as_clock(replace(p.clock, ',', '.'), p.half) || as_zone(p.zone);
--- The lambda gives the parts a name, so that the text is matched once.
-CREATE MACRO written_time(t) AS moment(list_transform([regexp_extract(t,
-    '(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\w+[-/., ]+\w+[-/., ]+\d+)(?:(?:[t:_]|,?\s+(?:at )?)'
-    || '(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)[\s\x{202f}]*(?:([ap])\.?m\b\.?)?\s*(\S*)(?: \(.*\))?)?$',
-    ['date', 'clock', 'half', 'zone'])], lambda p: joined_time(p))[1]);
 
-CREATE MACRO any_time(t) AS CASE
-    WHEN contains(t, '-')
-        AND regexp_full_match(t, '\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?') THEN moment(t)
-    WHEN regexp_full_match(t, '\d+([.,]\d+)?') THEN number_time(t, replace(t, ',', '.')::DOUBLE)
-    WHEN regexp_full_match(t, '\d{1,3}([,. \x{a0}\x{202f}]\d{3}){2,}([.,]\d+)?|\d\.\d{9,}[eE]\+?\d+')
-        THEN from_epoch(as_number(t))
-    WHEN regexp_matches(t, '^\d{8}T\d{6}')
-        THEN moment(regexp_replace(t, '^(....)(..)(..)T(..)(..)', '\1-\2-\3 \4:\5:'))
-    ELSE written_time(regexp_replace(t, '([+-]\d{4}) [A-Z+-]\w+( m=\S+)?$', '\1')) END;  -- Go names the zone twice
+-- Numbers
 
-CREATE MACRO patterned_time(t) AS moment(try_strptime(t, getvariable('pattern'))::VARCHAR);
-CREATE MACRO as_time(t) AS CASE WHEN getvariable('patterned') THEN patterned_time(t) ELSE any_time(t) END;
+CREATE MACRO from_decimal_point(cell) AS replace(cell, ',', '');
+CREATE MACRO from_decimal_comma(cell) AS replace(replace(cell, '.', ''), ',', '.');
+
+CREATE MACRO as_number(cell) AS try_cast(CASE
+    -- 1,234 or 1.234
+    WHEN regexp_full_match(cell, '[1-9]\d{0,2}[.,]\d{3}') THEN CASE getvariable('decimal_mark')
+        WHEN 'point' THEN from_decimal_point(cell)
+        WHEN 'comma' THEN from_decimal_comma(cell)
+    END
+    -- 1.234.567,8
+    WHEN regexp_full_match(cell, '[1-9]\d{0,2}(\.\d{3})+(,\d+)?') THEN from_decimal_comma(cell)
+    -- 1,234,567.8, or India's 12,34,567.8
+    WHEN regexp_full_match(cell, '([1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?') THEN from_decimal_point(cell)
+    -- 1 234 567,8 or 1'234'567.8
+    WHEN regexp_full_match(cell, '\d{1,3}([ \x{a0}\x{202f}''’]\d{3})+([.,]\d+)?')
+        THEN replace(regexp_replace(cell, '[^\d.,]', '', 'g'), ',', '.')
+    ELSE replace(cell, ',', '.')
+END AS DOUBLE);
+
+
+-- Times, as microseconds since 1970. One that names no zone is in the connection's TimeZone.
+
+CREATE MACRO time_from_iso(iso) AS try(epoch_us(try_cast(iso AS TIMESTAMPTZ)));
+
+CREATE MACRO time_from_epoch(number) AS try_cast(number * CASE getvariable('time_unit')
+    WHEN 's' THEN 1e6
+    WHEN 'ms' THEN 1e3
+    WHEN 'us' THEN 1
+    WHEN 'ns' THEN 1e-3
+    ELSE CASE WHEN number < 1e10 THEN 1e6 WHEN number < 1e13 THEN 1e3 WHEN number < 1e16 THEN 1 ELSE 1e-3 END
+END AS BIGINT);
+
+CREATE MACRO time_from_number(cell, number) AS CASE
+    -- A spreadsheet counts days, and 1 January 1970 is its day 25569.
+    WHEN getvariable('time_unit') = 'excel'
+        THEN time_from_iso(try(make_timestamp(round((number - 25569) * 86400)::BIGINT * 1000000))::VARCHAR)
+    WHEN getvariable('time_unit') = 'compact'
+        THEN time_from_iso(try_strptime(rpad(cell, 14, '0'), '%Y%m%d%H%M%S')::VARCHAR)
+    WHEN getvariable('time_unit') IS NULL AND (
+        regexp_full_match(cell, getvariable('day_number_pattern'))
+        OR regexp_full_match(cell, getvariable('compact_date_pattern'))
+    ) THEN NULL
+    ELSE time_from_epoch(number)
+END;
+
+-- A zone as it must follow an ISO time. An abbreviation that several zones share, such as IST, is not read.
+CREATE MACRO iso_zone(zone_text) AS CASE
+    WHEN zone_text = '' THEN ''
+    -- UTC-3 becomes -03. The replacement is the first group and then a zero.
+    WHEN regexp_full_match(zone_text, '(UTC|GMT)?[+-]\d(:\d\d)?') THEN regexp_replace(zone_text, '^\D*([+-])', '\10')
+    WHEN regexp_full_match(zone_text, '(UTC|GMT)?[+-]\d\d(:?\d\d){0,2}') THEN ltrim(zone_text, 'UTCGM')
+    -- Europe/Paris
+    WHEN contains(zone_text, '/') THEN ' ' || zone_text
+    ELSE MAP {
+        'Z': '+00', 'UTC': '+00', 'GMT': '+00', 'EST': '-05', 'EDT': '-04', 'MST': '-07', 'MDT': '-06',
+        'PST': '-08', 'PDT': '-07', 'CET': '+01', 'CEST': '+02', 'EET': '+02', 'EEST': '+03', 'JST': '+09'
+    }[upper(zone_text)]
+END;
+
+-- "2 January 2025" becomes 2-Jan-2025.
+CREATE MACRO with_dashes(date_text) AS regexp_replace(date_text, '(?i)([a-z]{3})?[a-z]*[-/., ]+', '\1-', 'g');
+
+-- A date that was written with dots has the day first, unless date_order says otherwise.
+CREATE MACRO as_date(dashed, had_dots) AS CASE
+    WHEN regexp_matches(dashed, '^\d{4}') THEN try_strptime(dashed, ['%Y-%m-%d', '%Y-%b-%d'])
+    WHEN regexp_matches(dashed, '(?i)[a-z]') THEN try_strptime(dashed, ['%d-%b-%y', '%d-%b-%Y', '%b-%d-%y', '%b-%d-%Y'])
+    WHEN coalesce(getvariable('date_order') = 'dmy', had_dots) THEN try_strptime(dashed, ['%d-%m-%y', '%d-%m-%Y'])
+    WHEN getvariable('date_order') = 'mdy' THEN try_strptime(dashed, ['%m-%d-%y', '%m-%d-%Y'])
+END::DATE;
+
+-- `a_or_p` is the first letter of am or pm, and is empty on a 24-hour clock.
+CREATE MACRO as_time_of_day(clock, a_or_p) AS CASE
+    WHEN clock = '' THEN '0:00:00'
+    WHEN a_or_p = '' THEN try_cast(clock AS TIME)
+    ELSE try_strptime(clock || a_or_p || 'm', ['%I:%M%p', '%I:%M:%S%p', '%I:%M:%S.%f%p'])::TIME
+END;
+
+CREATE MACRO split_written_time(cell) AS regexp_extract(
+    cell,
+    '(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?'    -- a weekday
+    || '(\w+[-/., ]+\w+[-/., ]+\d+)'                        -- the date
+    || '(?:(?:[t:_]|,?\s+(?:at )?)'                         -- what comes before a time of day, if there is one
+    || '(\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?)[\s\x{202f}]*'    -- the clock
+    || '(?:([ap])\.?m\b\.?)?\s*'                            -- am or pm
+    || '(\S*)(?: \(.*\))?)?$',                              -- the zone, whose name JavaScript adds in brackets
+    ['date', 'clock', 'a_or_p', 'zone']
+);
+
+CREATE MACRO join_as_iso(pieces) AS
+    as_date(with_dashes(pieces.date), contains(pieces.date, '.'))
+    || ' ' || as_time_of_day(replace(pieces.clock, ',', '.'), pieces.a_or_p)
+    || iso_zone(pieces.zone);
+
+-- The list of one item gives the pieces a name, so that the text is split only once.
+CREATE MACRO written_time(cell) AS
+    time_from_iso(list_transform([split_written_time(cell)], lambda pieces: join_as_iso(pieces))[1]);
+
+CREATE MACRO time_in_any_form(cell) AS CASE
+    -- 2025-01-02 15:04:05. The first test is only for speed.
+    WHEN contains(cell, '-')
+        AND regexp_full_match(cell, '\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?')
+        THEN time_from_iso(cell)
+    -- 1735830245, 45658.5 or 20250102
+    WHEN regexp_full_match(cell, '\d+([.,]\d+)?') THEN time_from_number(cell, replace(cell, ',', '.')::DOUBLE)
+    -- 1,735,830,245, or 1.735830245e9 with all its digits
+    WHEN regexp_full_match(cell, '\d{1,3}([,. \x{a0}\x{202f}]\d{3}){2,}([.,]\d+)?|\d\.\d{9,}[eE]\+?\d+')
+        THEN time_from_epoch(as_number(cell))
+    -- 20250102T150405Z
+    WHEN regexp_matches(cell, '^\d{8}T\d{6}')
+        THEN time_from_iso(regexp_replace(cell, '^(....)(..)(..)T(..)(..)', '\1-\2-\3 \4:\5:'))
+    -- Go writes the zone twice, as in +0100 CET, so the second is removed.
+    ELSE written_time(regexp_replace(cell, '([+-]\d{4}) [A-Z+-]\w+( m=\S+)?$', '\1'))
+END;
+
+-- DuckDB checks the pattern even in a branch that is not taken, so there must always be one.
+CREATE MACRO time_by_pattern(cell) AS
+    time_from_iso(try_strptime(cell, coalesce(getvariable('time_pattern'), '%Y'))::VARCHAR);
+
+CREATE MACRO as_time(cell) AS CASE
+    WHEN getvariable('time_pattern') IS NULL THEN time_in_any_form(cell)
+    ELSE time_by_pattern(cell)
+END;

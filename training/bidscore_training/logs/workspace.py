@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -12,94 +12,84 @@ import pyarrow as pa
 
 from bidscore.console import note
 from bidscore.errors import BidscoreError
-from bidscore.inputs.options import EventReading, Reading
+from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import File, find_files
 from bidscore.signals import interrupting_with
 from bidscore.store.versions import Store
 from bidscore.write_errors import WriteError, needing_room_in
-from bidscore_training.logs.account import FileAccount, require_usable, tell
-from bidscore_training.logs.engines import Embedded, Engine
-from bidscore_training.logs.headings import chosen_headings
+from bidscore_training.logs.account import ReadSummary, require_usable, tell
+from bidscore_training.logs.campaign_spellings import CampaignSpellings
+from bidscore_training.logs.engines import DuckDBEngine, Engine
+from bidscore_training.logs.headings import ColumnFlag, column_flags
+from bidscore_training.logs.layouts.site_events import event_reading
 from bidscore_training.logs.reader import Reader
-from bidscore_training.logs.schema import TABLES, arrow_schema, other_columns, stored_name
+from bidscore_training.logs.schema.tables import DERIVED_COLUMNS, TABLES, arrow_schema, auxiliary_columns, stored_name
 from bidscore_training.logs.sessions import make_views
-from bidscore_training.logs.spellings import CampaignSpellings
-from bidscore_training.logs.visitors import outsize_visitors
+from bidscore_training.logs.visitor_warnings import visitor_warnings
 
 
 class Workspace:
-    def __init__(self, folder: Path, engine: Engine, reading: Reading, campaigns: Iterable[str] = ()) -> None:
-        self.folder, self.engine, self.reading = folder, engine, reading
-        self.spellings = CampaignSpellings(campaigns)
-        self.accounts: dict[str, Sequence[FileAccount]] = {}
+    """Reads files into tables that `engine` can query. Each table is named after its kind, such as `visits`.
 
-    def read(self, **paths: Sequence[Path]) -> None:
+    Attributes:
+        folder: For scratch files.
+        accounts: For each table that was read, the summary of each of its files.
+    """
+
+    def __init__(self, folder: Path, engine: Engine, reading: Reading, campaigns: Iterable[str] = ()) -> None:
+        self.folder = folder
+        self.engine = engine
+        self.reading = reading
+        self.spellings = CampaignSpellings(campaigns)
+        self.accounts: dict[str, Sequence[ReadSummary]] = {}
+
+    def read(self, **paths_by_kind: Sequence[Path]) -> None:
         """Make a table of each kind, say what was dropped, and stop if that is too much."""
-        self.load(**paths)
-        for kind in paths:
-            require_usable(self.accounts[kind], self.reading.max_bad_rows)
-            tell(self.accounts[kind])
-            for warning in outsize_visitors(self.engine, kind, self.accounts[kind]):
+        self.load(**paths_by_kind)
+        for kind in paths_by_kind:
+            summaries = self.accounts[kind]
+            require_usable(summaries, self.reading.max_bad_rows)
+            tell(summaries)
+            for warning in visitor_warnings(self.engine, kind, summaries):
                 note(f"Warning: {warning}")
 
-    def load(self, **paths: Sequence[Path]) -> None:
-        """Events also give the table `views`."""
-        check_reading(self.reading, *paths)
-        used: set[tuple[str, str]] = set()
-        for kind, given in paths.items():
-            if not given:
+    def load(self, **paths_by_kind: Sequence[Path]) -> None:
+        """Make a table of each kind, however many rows are dropped. Events also give the table `views`."""
+        check_reading(self.reading, *paths_by_kind)
+        used_flags: set[ColumnFlag] = set()
+        for kind, paths in paths_by_kind.items():
+            if not paths:
                 raise BidscoreError(f"name at least one file of {kind}")
-            files = enumerate(find_files(given, self.folder))
-            readers = self.engine.load(kind, [Reader(file, number, kind, self.reading) for number, file in files])
+            files = find_files(paths, self.folder)
+            unread = [Reader(file, number, kind, self.reading) for number, file in enumerate(files)]
+            readers = self.engine.load(kind, unread)
             self.accounts[kind] = [reader.account for reader in readers]
-            used = used.union(*(reader.rules_used for reader in readers))
-            self._name_usable_rows(kind)
-        require_rules_used(self.reading, used)
-        if "events" in paths:
-            reading = self.reading if isinstance(self.reading, EventReading) else EventReading()
-            make_views(self.engine, reading, self.accounts["events"])
+            for reader in readers:
+                used_flags |= reader.rules_used
+            self._define_usable_rows(kind)
+        require_rules_used(self.reading, used_flags)
+        if "events" in paths_by_kind:
+            make_views(self.engine, event_reading(self.reading), self.accounts["events"])
 
-    def _name_usable_rows(self, kind: str) -> None:
-        names = arrow_schema(kind).names
-        rows = stored_name(kind) + " WHERE mark IS NOT NULL" * ("mark" in names)
-        if "campaign" in names:
-            counts = self.engine.fetch(f"SELECT campaign, count(*) AS n FROM {rows} GROUP BY campaign").to_pydict()
-            spellings = self.spellings.settle(dict(zip(counts["campaign"], counts["n"], strict=True)))
+    def has(self, kind: str, column: str) -> bool:
+        """Whether any file of a table had this column."""
+        return any(column in summary.columns for summary in self.accounts[kind])
+
+    def _define_usable_rows(self, kind: str) -> None:
+        """Define the view named `kind`: the stored rows that are usable, with one spelling of each campaign."""
+        columns = arrow_schema(kind).names
+        source = stored_name(kind)
+        if "mark" in columns:
+            source += " WHERE mark IS NOT NULL"
+        if "campaign" in columns:
+            counts = self.engine.fetch(f"SELECT campaign, count(*) AS n FROM {source} GROUP BY campaign").to_pylist()
+            spellings = self.spellings.choose({row["campaign"]: row["n"] for row in counts})
             if any(name != spelling for name, spelling in spellings.items()):
                 table = pa.table({"campaign": list(spellings), "spelling": list(spellings.values())})
                 self.engine.put(f"spellings_of_{kind}", table)
-                rows += f" JOIN spellings_of_{kind} USING (campaign)"
-                names[names.index("campaign")] = "spelling AS campaign"
-        self.engine.view(kind, f"SELECT {', '.join(names)} FROM {rows}")
-
-    def has(self, kind: str, column: str) -> bool:
-        return any(column in account.columns for account in self.accounts[kind])
-
-
-def inventory_rows(file: File, reading: Reading) -> Iterator[dict[str, Any]]:
-    check_reading(reading, "inventory")
-    reader = Reader(file, 0, "inventory", reading)
-    for table in reader.tables():
-        require_rules_used(reading, reader.rules_used)
-        yield from table.to_pylist()
-    require_usable([reader.account], reading.max_bad_rows)
-    tell([reader.account])
-
-
-def check_reading(reading: Reading, *kinds: str) -> None:
-    if not 0 <= reading.max_bad_rows <= 1:
-        raise BidscoreError(f"--max-bad-rows is a share from 0 to 1, not {reading.max_bad_rows:g}")
-    names = [column.name for kind in kinds for column in TABLES[kind] if column.name not in ("uncut", "host")]
-    names += [column.name for kind in kinds for column in other_columns(kind)]
-    for column, heading in chosen_headings(reading):
-        if column not in names:
-            raise BidscoreError(f"--column {column}={heading}: the columns are {', '.join(dict.fromkeys(names))}")
-
-
-def require_rules_used(reading: Reading, used: set[tuple[str, str]]) -> None:
-    for column, heading in chosen_headings(reading):
-        if (column, heading) not in used:
-            raise BidscoreError(f"--column {column}={heading}: no file has the heading {heading}, or needs it")
+                source += f" JOIN spellings_of_{kind} USING (campaign)"
+                columns[columns.index("campaign")] = "spelling AS campaign"
+        self.engine.view(kind, f"SELECT {', '.join(columns)} FROM {source}")
 
 
 @contextmanager
@@ -110,35 +100,68 @@ def workspace(
 
     With a `master`, the engine is Spark. With a `store`, campaigns are spelt as they are there.
     """
-    campaigns = [each.summary.name for each in store.current_or_empty().campaigns()] if store else []
+    campaigns = [campaign.summary.name for campaign in store.current_or_empty().campaigns()] if store else []
     with _scratch_folder() as folder:
-        engine: Engine
-        if master:
-            from bidscore_training.logs.spark import Spark
-
-            engine = Spark(master)
-        else:
-            engine = Embedded(folder)
+        engine = _open_engine(folder, master)
         destination = f"{folder} (in TMPDIR)"
         try:
-            with needing_room_in(destination), _stoppable_queries(engine):
+            with needing_room_in(destination), _interruptible_queries(engine):
                 yield Workspace(folder, engine, reading or Reading(), campaigns)
-        except duckdb.OutOfMemoryException as fault:
-            raise BidscoreError(f"too large for DuckDB; try --engine spark: {str(fault).splitlines()[0]}") from None
-        except duckdb.IOException as fault:
-            raise WriteError(destination, str(fault).splitlines()[0]) from None
+        except duckdb.OutOfMemoryException as error:
+            raise BidscoreError(f"too large for DuckDB; try --engine spark: {str(error).splitlines()[0]}") from None
+        except duckdb.IOException as error:
+            raise WriteError(destination, str(error).splitlines()[0]) from None
         finally:
             engine.close()
 
 
-def _stoppable_queries(engine: Engine) -> AbstractContextManager[None]:
-    """DuckDB looks for signals only now and then, and in some queries never, so it is interrupted from outside."""
-    if not isinstance(engine, Embedded):
+def inventory_rows(file: File, reading: Reading) -> Iterator[dict[str, Any]]:
+    """Read a table that is to be scored, row by row and with no engine. What was dropped is printed at the end."""
+    check_reading(reading, "inventory")
+    reader = Reader(file, 0, "inventory", reading)
+    for table in reader.tables():
+        require_rules_used(reading, reader.rules_used)
+        yield from table.to_pylist()
+    require_usable([reader.account], reading.max_bad_rows)
+    tell([reader.account])
+
+
+def check_reading(reading: Reading, *kinds: str) -> None:
+    """Stop at a flag that cannot apply to these kinds of table, before any file is read."""
+    if not 0 <= reading.max_bad_rows <= 1:
+        raise BidscoreError(f"--max-bad-rows is a share from 0 to 1, not {reading.max_bad_rows:g}")
+    names = [column.name for kind in kinds for column in TABLES[kind] if column.name not in DERIVED_COLUMNS]
+    names += [column.name for kind in kinds for column in auxiliary_columns(kind)]
+    for column, heading in column_flags(reading):
+        if column not in names:
+            raise BidscoreError(f"--column {column}={heading}: the columns are {', '.join(dict.fromkeys(names))}")
+
+
+def require_rules_used(reading: Reading, used_flags: Set[ColumnFlag]) -> None:
+    """Stop at a --column that no file matched, since it is probably misspelt."""
+    for flag in column_flags(reading):
+        if flag not in used_flags:
+            raise BidscoreError(
+                f"--column {flag.column}={flag.heading}: no file has the heading {flag.heading}, or needs it"
+            )
+
+
+def _open_engine(folder: Path, master: str | None) -> Engine:
+    if not master:
+        return DuckDBEngine(folder)
+    from bidscore_training.logs.spark import SparkEngine  # pyspark is an extra
+
+    return SparkEngine(master)
+
+
+def _interruptible_queries(engine: Engine) -> AbstractContextManager[None]:
+    """Make a signal interrupt DuckDB, which itself looks for signals only now and then, and in some queries never."""
+    if not isinstance(engine, DuckDBEngine):
         return nullcontext()
 
     def interrupt() -> None:
         with suppress(duckdb.ConnectionException):  # a command may close its engine early
-            engine.db.interrupt()
+            engine.database.interrupt()
 
     return interrupting_with(interrupt)
 

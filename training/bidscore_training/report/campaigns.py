@@ -15,11 +15,11 @@ from bidscore.scoring.model import Model
 from bidscore.store.manifest import Campaign
 from bidscore.store.versions import Store
 from bidscore_training.campaigns.counts import Counts
-from bidscore_training.campaigns.overlap import was_trained_on
 from bidscore_training.campaigns.fitting import Fitter
 from bidscore_training.campaigns.jobs import StoredVersion
 from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.campaigns.naming import nameable
+from bidscore_training.campaigns.overlap import was_trained_on
 from bidscore_training.campaigns.predict import PlacedHead
 from bidscore_training.embeddings.checkpoint import Checkpoint
 from bidscore_training.progress import progress

@@ -63,7 +63,7 @@ def _figures(examples: Counts, logits: Floats) -> Figures:
     tally_indexes = np.arange(len(examples.tallies))
     one_fold = np.zeros_like(tally_indexes)
     is_grouped = examples.grouping != "rows"
-    held_out = HeldOut(examples.tallies, logits, one_fold, is_grouped, tally_indexes)
+    held_out = HeldOut(examples.tallies, logits.astype(np.float64), one_fold, is_grouped, tally_indexes)
     return measure(held_out, examples.independent_positives / examples.positives.sum())
 
 

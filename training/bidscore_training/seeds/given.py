@@ -1,4 +1,4 @@
-"""Seeds as a buyer gives them, in files or on the command line."""
+"""Reads seeds as a buyer gives them, in files or on the command line."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,14 +18,18 @@ MAX_DESCRIPTIONS = 100_000
 
 @dataclass(frozen=True)
 class GivenSeeds:
+    """One campaign's briefs, and the keys of its seed domains."""
+
     briefs: list[str]
     domains: list[str]
 
 
 @dataclass(frozen=True)
 class SeedRequest:
-    """
+    """The seeds of one run, and what goes with them.
+
     Attributes:
+        campaigns: Each campaign's seeds, by its name.
         descriptions: Text for some keys, beside their names.
         listed: More keys to rank, with their shares of the traffic.
         text_model: A name on Hugging Face or a folder, or None for the default.
@@ -52,6 +56,7 @@ def seed_request(
 
 
 def read_seeds(space: Workspace, paths: Sequence[Path]) -> dict[str, GivenSeeds]:
+    """Read each campaign's seeds from tables."""
     space.read(seeds=paths)
     if not (space.has("seeds", "brief") or space.has("seeds", "domain")):
         raise BidscoreError("seeds need a column brief or domain: pass --column brief=HEADING")
@@ -63,7 +68,7 @@ def read_seeds(space: Workspace, paths: Sequence[Path]) -> dict[str, GivenSeeds]
 
 
 def typed_seeds(campaign: str, briefs: Sequence[str], domains: Sequence[str]) -> dict[str, GivenSeeds]:
-    """One campaign's seeds, from the command line."""
+    """Check one campaign's seeds as they were typed on the command line."""
     assert CAMPAIGN.key
     if not (name := CAMPAIGN.key(campaign.strip())):
         raise BidscoreError(f"the campaign must be {CAMPAIGN.expected}")
@@ -74,6 +79,7 @@ def typed_seeds(campaign: str, briefs: Sequence[str], domains: Sequence[str]) ->
 
 
 def _checked(campaign: str, briefs: Iterable[str | None], keys: Iterable[str | None]) -> GivenSeeds:
+    """Drop blank and repeated seeds, and refuse too many or too long ones."""
     texts = (" ".join(brief.split()) for brief in briefs if brief)
     seeds = GivenSeeds(list(dict.fromkeys(filter(None, texts))), list(dict.fromkeys(filter(None, keys))))
     if len(seeds.briefs) > MAX_BRIEFS or len(seeds.domains) > MAX_DOMAINS:
@@ -84,7 +90,7 @@ def _checked(campaign: str, briefs: Iterable[str | None], keys: Iterable[str | N
 
 
 def _read_descriptions(space: Workspace, paths: Sequence[Path]) -> dict[str, str]:
-    """Each key's texts, from every column and row, joined."""
+    """Read each key's texts from every column and row, and join them."""
     space.read(descriptions=paths)
     columns = [name for name in ("title", "category", "text") if space.has("descriptions", name)]
     if not columns:

@@ -12,18 +12,18 @@ from bidscore.store.versions import Store
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.naming import nameable
 from bidscore_training.embeddings.checkpoint import Checkpoint
-from bidscore_training.embeddings.state import MOST_NAMES
+from bidscore_training.embeddings.state import MAX_NAMES
 from bidscore_training.seeds.given import SeedRequest
 from bidscore_training.seeds.prior import MATCHES, MIN_NAME_SCORE
 from bidscore_training.seeds.records import Brief, Seeds, Traffic
 
-MAX_NAMES = 100_000  # the busiest, that a brief is compared with
-_MIN_SPREAD = 0.07  # of similarities; a short list of domains says little about their spread
+MAX_COMPARED_NAMES = 100_000  # A brief is compared with this many of the busiest names.
+_MIN_SPREAD = 0.07  # A short list of domains understates the spread of similarities, so this is its floor.
 
 
 @dataclass
 class Matched:
-    """Each campaign's seeds, or why they cannot be used."""
+    """The traffic that scores are scaled on, and each campaign's seeds or the reason that they cannot be used."""
 
     traffic: Traffic
     seeds: dict[str, Seeds] = field(default_factory=dict)
@@ -31,27 +31,30 @@ class Matched:
 
 
 def browsing_traffic(store: Store) -> Traffic | None:
-    """The visits to the domains that the checkpoint names, if there are any."""
+    """Return the visits to the domains that the checkpoint names, if there are any."""
     checkpoint = Checkpoint(store)
     shares = checkpoint.traffic() if checkpoint.exists() else {}
     return _traffic(shares) if shares else None
 
 
 def match_seeds(store: Store, request: SeedRequest, known: Iterable[Counts], threads: int) -> Matched:
-    """`known` has the counts of the store's campaigns, which are read only when there is no other inventory."""
+    """Match every campaign's briefs to the inventory.
+
+    `known` has the counts of the store's campaigns. They are read only when there is no other inventory to rank.
+    """
     browsing = browsing_traffic(store)
     bids = store.current_or_empty().bids
     has_embeddings = Checkpoint(store).exists() or bool(bids and bids.embedding)
-    usable = {
-        name: each for name, each in request.campaigns.items() if each.briefs or (each.domains and has_embeddings)
-    }
-    skipped = {
-        name: "seeds of domains need embeddings: run `bidscore train embeddings`, or add a brief"
-        if each.domains
-        else "it has no brief and no domain"
-        for name, each in request.campaigns.items()
-        if name not in usable
-    }
+    usable = {}
+    skipped = {}
+    for name, given in request.campaigns.items():
+        if given.briefs or (given.domains and has_embeddings):
+            usable[name] = given
+        elif given.domains:
+            skipped[name] = "seeds of domains need embeddings: run `bidscore train embeddings`, or add a brief"
+        else:
+            skipped[name] = "it has no brief and no domain"
+
     traffic = browsing or _traffic(request.listed or _inventory(known) or dict.fromkeys(request.descriptions, 1.0))
     if usable and not traffic.keys:
         raise BidscoreError(f"{store.root} knows no inventory for seeds to rank: pass --domains FILE")
@@ -64,13 +67,16 @@ def match_seeds(store: Store, request: SeedRequest, known: Iterable[Counts], thr
 def _compare(
     store: Store, request: SeedRequest, texts: list[str], traffic: Traffic, is_browsing: bool, threads: int
 ) -> dict[str, Brief]:
+    """Compare each brief's text with the inventory's, and keep the keys that may affect its scores."""
     # Imported here, since seeds of domains need neither the text model's libraries nor their start-up time.
     from bidscore_training.seeds.text_model import TextModel
     from bidscore_training.seeds.text_vectors import TextVectors
 
     model = TextModel(request.text_model, threads)
     cache = TextVectors(store, model)
-    keys = list(dict.fromkeys([*traffic.keys[:MAX_NAMES], *list(request.listed)[:MAX_NAMES], *request.descriptions]))
+    busiest = traffic.keys[:MAX_COMPARED_NAMES]
+    listed = list(request.listed)[:MAX_COMPARED_NAMES]
+    keys = list(dict.fromkeys([*busiest, *listed, *request.descriptions]))
     names = cache.of_names(keys)
     described = np.array([key in request.descriptions for key in keys])
     descriptions = names[:0]
@@ -87,12 +93,13 @@ def _compare(
         order = np.argsort(-scores, kind="stable")
         is_match = (~rests_on_text[order]).cumsum() <= MATCHES
         kept = order[is_match | rests_on_text[order] | (scores[order] > MIN_NAME_SCORE)]
-        briefs[text] = Brief(text, [keys[at] for at in kept], scores[kept], described[kept], float(similarity.max()))
+        kept_keys = [keys[index] for index in kept]
+        briefs[text] = Brief(text, kept_keys, scores[kept], described[kept], float(similarity.max()))
     return briefs
 
 
 def _inventory(known: Iterable[Counts]) -> dict[str, float]:
-    """The keys that may be named, with each campaign's traffic counting equally."""
+    """Return the traffic shares of the keys that may be named. Each campaign counts equally."""
     shares: dict[str, float] = defaultdict(float)
     for counts in known:
         weight = counts.positive_weight + counts.negative_weight
@@ -102,6 +109,6 @@ def _inventory(known: Iterable[Counts]) -> dict[str, float]:
 
 
 def _traffic(shares: Mapping[str, float]) -> Traffic:
-    keys = sorted(shares, key=lambda key: (-shares[key], key))[:MOST_NAMES]
+    keys = sorted(shares, key=lambda key: (-shares[key], key))[:MAX_NAMES]
     kept = np.array([shares[key] for key in keys])
     return Traffic(keys, kept / (kept.sum() or 1))

@@ -27,10 +27,13 @@ class Brief:
 
 @dataclass(frozen=True)
 class Seeds:
+    """A campaign's briefs with their matches, and the keys of its seed domains."""
+
     briefs: list[Brief]
     domains: list[str]
 
     def every_key(self) -> list[str]:
+        """List the seed domains and the briefs' matches, each once."""
         return list(dict.fromkeys([*self.domains, *(key for brief in self.briefs for key in brief.keys)]))
 
 

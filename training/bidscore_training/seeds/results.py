@@ -1,4 +1,4 @@
-"""What a buyer is told of a campaign's seeds, so that they can judge them and try again."""
+"""Tells a buyer what their seeds matched, so that they can judge them and try again."""
 
 from collections.abc import Mapping
 from itertools import compress
@@ -21,14 +21,14 @@ from bidscore_training.embeddings.state import Snapshot
 from bidscore_training.seeds.records import Brief, Seeds
 
 _SHOWN_MATCHES = 10
-_MIN_SIMILARITY = 0.5  # of a brief's best match
-_MIN_AGREEMENT = 0.035  # the mean cosine between the browsing of this many of its best matches:
-_JUDGED_MATCHES = 20
+_MIN_SIMILARITY = 0.5  # A brief is poor if even its best match is less similar than this.
+_JUDGED_MATCHES = 20  # It is also poor if this many of its best matches
+_MIN_AGREEMENT = 0.035  # have embeddings whose mean cosine is under this.
 _CENTRE_SAMPLE = 2000
 
 
 class _MatchJudge:
-    """Any text resembles some names. If it means something, the sites that it matches also have visitors in common."""
+    """Spots meaningless briefs. Any text resembles some names, but only a meaningful one's matches share visitors."""
 
     def __init__(self, store: Store) -> None:
         checkpoint = Checkpoint(store)
@@ -51,6 +51,7 @@ class _MatchJudge:
 
 
 def seeds_results(store: Store, bids: Bids, seeds: Mapping[str, Seeds]) -> dict[str, SeedsResult]:
+    """Give each campaign's matches, its unseen seed domains and its warnings."""
     if not seeds:
         return {}
     judge = _MatchJudge(store)
@@ -83,23 +84,18 @@ def _result(store: Store, bids: Bids, seeds: Seeds, judge: _MatchJudge) -> Seeds
 
 
 def best_sites(store: Store, version: str, name: str, top: int) -> list[tuple[str, Score]]:
-    """The keys that may be named and score highest, for a campaign that has seeds."""
+    """List a seeded campaign's `top` highest-scoring keys, among those that may be named."""
     model = Model.open(store, version)
     column = model.columns[name]
     campaign = model.manifest.campaigns()[column]
     assert campaign.seeding
     archive = Archive(store)
     counts = archive.counts(campaign.examples, name)
-    keys = list(
-        dict.fromkeys(
-            [
-                *archive.traffic(campaign.seeding.traffic, name).keys,
-                *archive.seeds(campaign.seeding.seeds, name).every_key(),
-                *compress(counts.keys, nameable(counts)),
-            ]
-        )
-    )
+    traffic_keys = archive.traffic(campaign.seeding.traffic, name).keys
+    seed_keys = archive.seeds(campaign.seeding.seeds, name).every_key()
+    outcome_keys = compress(counts.keys, nameable(counts))
+    keys = list(dict.fromkeys([*traffic_keys, *seed_keys, *outcome_keys]))
     probabilities = in_batches(lambda some: model.bids.probabilities(some)[:, column].copy(), keys)
-    best = [keys[at] for at in np.argsort(-probabilities, kind="stable")[:top]]
+    best = [keys[index] for index in np.argsort(-probabilities, kind="stable")[:top]]
     rankings = model.scorer.rank(best, Query(campaigns=(name,)))
     return [(key, ranking.scores[0]) for key, ranking in zip(best, rankings, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Padding, Tokenizer, Truncation
 
-from bidscore.arrays import Floats, unit
+from bidscore.arrays import Float32s, unit
 from bidscore.errors import BidscoreError
 from bidscore.scoring.runtime import CPU, onnxruntime
 from bidscore.store import files
@@ -22,7 +22,10 @@ _TEXTS_AT_ONCE = 128
 
 
 class TextModel:
-    """`source` is a folder, or a name on Hugging Face. `identity` changes whenever the model's files do."""
+    """Turns texts into vectors that are close when their meanings are.
+
+    `source` is a folder, or a name on Hugging Face. `identity` changes whenever the model's files do.
+    """
 
     def __init__(self, source: str | None, threads: int) -> None:
         self._source = source or DEFAULT_MODEL
@@ -42,19 +45,20 @@ class TextModel:
         except Exception as fault:  # ONNX Runtime's exceptions share no other base
             raise BidscoreError(f"{self._source} is not a usable sentence encoder: {_first_line(fault)}") from None
 
-    def encode(self, texts: Sequence[str]) -> Floats:
-        """A vector of unit length for each of one text or more."""
+    def encode(self, texts: Sequence[str]) -> Float32s:
+        """Return a vector of unit length for each text. There must be at least one."""
         by_length = np.argsort([len(text) for text in texts], kind="stable")  # so that little is padding
         starts = range(0, len(texts), _TEXTS_AT_ONCE)
         batches = []
         with progress("Reading names", len(starts), shown=len(starts) >= 10) as advance:
             for start in starts:
-                batches.append(self._encode_batch([texts[at] for at in by_length[start : start + _TEXTS_AT_ONCE]]))
+                indexes = by_length[start : start + _TEXTS_AT_ONCE]
+                batches.append(self._encode_batch([texts[index] for index in indexes]))
                 advance("only the first time")
         return np.concatenate(batches)[by_length.argsort()]
 
-    def _encode_batch(self, texts: list[str]) -> Floats:
-        """The mean of the tokens' vectors, which is how Sentence Transformers models are trained."""
+    def _encode_batch(self, texts: list[str]) -> Float32s:
+        """Average each text's token vectors, which is how Sentence Transformers models are trained."""
         encodings = self._tokenizer.encode_batch(texts)
         mask = np.array([each.attention_mask for each in encodings])
         ids = np.array([each.ids for each in encodings])
@@ -74,7 +78,7 @@ def _files(source: str) -> tuple[Path, Path]:
 
 
 def _downloaded(name: str, file: str) -> Path:
-    """A file that has been downloaded once is used as it is, so later runs need no network."""
+    """Return a model's file, downloading it only the first time, so that later runs need no network."""
     try:
         cached = try_to_load_from_cache(name, file)
         return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))

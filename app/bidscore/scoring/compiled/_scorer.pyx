@@ -1,8 +1,8 @@
 # cython: language_level=3
-"""From a parsed bid request to its JSON answer, through the kernel. It is the quick twin of scoring/graph_engine.py.
+"""Turns a parsed bid request into its JSON answer, through the C kernel. scoring/graph_engine.py does the same slowly.
 
-The kernel's room to work in is shared, so nothing that can run Python code comes between scoring an impression and
-writing its scores. The interpreter lock then keeps threads apart.
+The kernel has one scratch area, which all threads share. So no Python code may run between scoring an impression and
+writing its scores: as long as none does, the interpreter lock keeps other threads out.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -25,7 +25,7 @@ from bidscore.features import context, terms, values
 from bidscore.features.fields import FIELDS
 from bidscore.features.hosts import parents
 from bidscore.features.inventory import request_inventory
-from bidscore.scoring.engines import Answer, imp_id, require_few_impressions
+from bidscore.scoring.engines import Answer, imp_id, check_per_imp_limits
 from bidscore.scoring.query import DEFAULT_TOP, Query, parse_query
 
 include "arrays.pxi"
@@ -44,16 +44,21 @@ cdef dict AFTER_MATCHED = {
 
 
 cdef class Match:
-    """What is known of an inventory key."""
+    """What the model knows of an inventory key.
+
+    `matched` and `basis` are as in the answer. `name_bytes` is the name whose spelling is scored. `vector_key` and
+    `domain` are the fingerprints under which the embedding and the weights are found, or 0 where there are none.
+    `feature` is the hash of "inventory=" and the key.
+    """
 
     cdef str matched, basis
-    cdef bytes spelt
+    cdef bytes name_bytes
     cdef Knowledge knowledge
     cdef uint64_t vector_key, domain, feature
 
 
-cdef class Wanted:
-    """A query's selection, with room for the columns that it names and the JSON of their scores."""
+cdef class SelectionBuffer:
+    """The campaigns that a query selects, with buffers for their columns and for the JSON of their scores."""
 
     cdef Selection selection
     cdef int32_t *columns
@@ -66,6 +71,8 @@ cdef class Wanted:
 
 
 cdef class CompiledScorer:
+    """Scores bid requests with one version's tables. A campaign is known here by its column in those tables."""
+
     cdef Scorer scorer
     cdef Arrays arrays
     cdef TermReader term_reader
@@ -100,33 +107,35 @@ cdef class CompiledScorer:
         self.after_id = b',"model":%b,"inventory":{"key":' % encode(version)
 
     def answer_query_string(self, request, bytes text):
-        """The same for a query that is not parsed yet. One that only names known campaigns is read here."""
-        cdef Wanted wanted = self.named_in(text) if self.blocked_columns is None else None
+        """Score one bid request, given a URL's query. The usual query, which only names campaigns, is parsed in C."""
+        cdef SelectionBuffer wanted = self.named_in(text) if self.blocked_columns is None else None
         return self.answer_for(request, parse_query(text) if wanted is None else PLAIN_QUERY, wanted)
 
     def answer(self, request, query):
-        """The whole answer to one bid request."""
+        """Score one bid request, given a parsed query."""
         return self.answer_for(request, query, None)
 
-    cdef answer_for(self, request, query, Wanted wanted):
+    cdef answer_for(self, request, query, SelectionBuffer wanted):
+        """Match the inventory, score each impression that is asked for, and join the pieces of the JSON."""
         if query.explain:
             return self.explainer.answer(self, request, query)
         cdef Match match = None
         site = request.site
         if site is not None and request.app is None:
-            # Normalising a key changes nothing, so a domain that is known as it was sent needs none.
-            key, source = site.domain, "site.domain"
+            # Normalising twice changes nothing, so try the raw domain first.
+            key = site.domain
+            source = "site.domain"
             if key and ":" not in <str>key and key.isascii():
                 match = self.match_exactly(key)
         if match is None:
             key, source = request_inventory(request)
             match = self.match(key or "")
         if wanted is None:
-            wanted = self.wanted(query, key)
+            wanted = self.select(query, key)
         cdef list imps = request.imp
         cdef bint per_imp = query.per_imp
         if per_imp:
-            require_few_impressions(len(imps), wanted.selection.top)
+            check_per_imp_limits(len(imps), wanted.selection.top)
         cdef bytes scores = self.score_imp(match, wanted, request, imps[0], query)
         cdef list pieces = [
             b'{"id":', encode(str(request.id)), self.after_id, encode(key), b',"matched":', encode(match.matched),
@@ -146,25 +155,27 @@ cdef class CompiledScorer:
         return Answer(b"".join(pieces), match.basis, len(imps) if per_imp else 1)
 
     def rank(self, key, pairs, query):
-        """For a key and a context: the learnt key that was matched, the basis, and the scores as JSON."""
+        """Score a key in a context. Return the key that was matched, the basis, and the scores as JSON."""
         cdef uint64_t features[MAX_NAMES]
         memset(features, 0, sizeof(features))
         self.term_reader.read_context(pairs, features)
         cdef Match match = self.match(key or "")
-        return match.matched, match.basis, self.score(match, self.wanted(query, key), features)
+        return match.matched, match.basis, self.score(match, self.select(query, key), features)
 
-    cdef bytes score_imp(self, Match match, Wanted wanted, request, imp, query):
+    cdef bytes score_imp(self, Match match, SelectionBuffer wanted, request, imp, query):
+        """Hash one impression's fields, and return its scores as JSON."""
         cdef uint64_t features[MAX_NAMES]
         memset(features, 0, sizeof(features))
         if query.context:
             self.term_reader.read_request(request, imp, query, features)
         return self.score(match, wanted, features)
 
-    cdef bytes score(self, Match match, Wanted wanted, uint64_t *features):
+    cdef bytes score(self, Match match, SelectionBuffer wanted, uint64_t *features):
+        """Run the kernel on hashed fields, and return the selected scores as JSON."""
         cdef Impression impression
         impression.knowledge = match.knowledge
-        impression.name = match.spelt
-        impression.name_length = len(match.spelt)
+        impression.name = match.name_bytes
+        impression.name_length = len(match.name_bytes)
         impression.vector_key = match.vector_key
         impression.domain = match.domain
         features[0] = match.feature
@@ -173,8 +184,9 @@ cdef class CompiledScorer:
         cdef char *end = write_scores(&self.scorer, &wanted.selection, count, wanted.text)
         return PyBytes_FromStringAndSize(wanted.text, end - wanted.text)
 
-    cdef Wanted wanted(self, query, key):
-        cdef Wanted wanted = Wanted.__new__(Wanted)
+    cdef SelectionBuffer select(self, query, key):
+        """Look up the campaigns that a query names, and those whose rules block this key."""
+        cdef SelectionBuffer wanted = SelectionBuffer.__new__(SelectionBuffer)
         cdef Selection *selection = &wanted.selection
         cdef tuple names = query.campaigns
         cdef list blocked = self.blocked_columns(key) if self.blocked_columns is not None else None
@@ -202,11 +214,11 @@ cdef class CompiledScorer:
         self.make_room(wanted, min(top, self.scorer.campaigns if names is None else selection.count))
         return wanted
 
-    cdef Wanted named_in(self, bytes text):
-        """The selection of `campaigns=a,b`, or None for any other query."""
+    cdef SelectionBuffer named_in(self, bytes text):
+        """Parse a query of the form `campaigns=a,b`. Any other query, or an unknown name, gives None."""
         if not text.startswith(b"campaigns="):
             return None
-        cdef Wanted wanted = Wanted.__new__(Wanted)
+        cdef SelectionBuffer wanted = SelectionBuffer.__new__(SelectionBuffer)
         wanted.columns = <int32_t *>PyMem_Malloc(MAX_QUICK_NAMES * sizeof(int32_t))
         if wanted.columns == NULL:
             raise MemoryError
@@ -219,7 +231,7 @@ cdef class CompiledScorer:
         self.make_room(wanted, count)
         return wanted
 
-    cdef int make_room(self, Wanted wanted, int top) except -1:
+    cdef int make_room(self, SelectionBuffer wanted, int top) except -1:
         wanted.selection.top = max(top, 1)
         wanted.text = <char *>PyMem_Malloc((wanted.selection.top + 1) * self.max_score_bytes)
         if wanted.text == NULL:
@@ -232,19 +244,20 @@ cdef class CompiledScorer:
         return column
 
     cdef Match match_exactly(self, str key):
-        """The match of a key that is itself known, or None."""
-        cdef bytes spelt = key.encode()
-        cdef uint64_t own = fingerprint(spelt, self.seed)
+        """Match a key that is itself known, or return None."""
+        cdef bytes name_bytes = key.encode()
+        cdef uint64_t own = fingerprint(name_bytes, self.seed)
         if find_hash(self.learnt, own) >= 0:
-            return self.new_match(key, "embedding", spelt, own, own)
+            return self.new_match(key, "embedding", name_bytes, own, own)
         if find_hash(self.domains, own) < 0:
             return None
-        cdef Match match = self.new_match(key, "examples", spelt, 0, own)
+        cdef Match match = self.new_match(key, "examples", name_bytes, 0, own)
         if self.learnt.count:
             self.add_parent_vector(match, key)
         return match
 
     cdef Match match(self, str key):
+        """Match a key by itself, else by its nearest known parent domain, else by its spelling alone."""
         cdef Match match = self.match_exactly(key) if key else self.new_match(None, "none", b"", 0, 0)
         if match is not None:
             return match
@@ -253,32 +266,32 @@ cdef class CompiledScorer:
             if match is not None:
                 match.basis = "parent"
                 if self.scorer.embedding.dimension and not match.vector_key:
-                    match.spelt = key.encode()  # the embedding knows nothing of a parent that has only weights
+                    match.name_bytes = key.encode()  # the embedding knows nothing of a parent that has only weights
                 return match
         match = self.new_match(None, "name" if self.uses_names else "none", key.encode(), 0, 0)
         match.feature = 0
         return match
 
-    cdef Match new_match(self, str matched, str basis, bytes spelt, uint64_t vector_key, uint64_t domain):
+    cdef Match new_match(self, str matched, str basis, bytes name_bytes, uint64_t vector_key, uint64_t domain):
         cdef Match match = Match.__new__(Match)
         match.matched = matched
         match.basis = basis
-        match.spelt = spelt
+        match.name_bytes = name_bytes
         match.knowledge = KNOWS_VECTOR if vector_key else KNOWS_NOTHING if basis == "none" else KNOWS_NAME
         match.vector_key = vector_key
         match.domain = domain
-        match.feature = fingerprint(INVENTORY_PREFIX + spelt, 0) >> 1
+        match.feature = fingerprint(INVENTORY_PREFIX + name_bytes, 0) >> 1
         return match
 
     cdef int add_parent_vector(self, Match match, str key) except -1:
-        """A key that is known only from examples is embedded as its nearest learnt parent, name and all."""
-        cdef uint64_t parents_print
+        """Give a key that is known only from examples the vector and the name of its nearest learnt parent."""
+        cdef uint64_t parent_fingerprint
         for parent in parents(key):
-            spelt = parent.encode()
-            parents_print = fingerprint(spelt, self.seed)
-            if find_hash(self.learnt, parents_print) >= 0:
+            name_bytes = parent.encode()
+            parent_fingerprint = fingerprint(name_bytes, self.seed)
+            if find_hash(self.learnt, parent_fingerprint) >= 0:
                 match.knowledge = KNOWS_VECTOR
-                match.vector_key = parents_print
-                match.spelt = spelt
+                match.vector_key = parent_fingerprint
+                match.name_bytes = name_bytes
                 break
         return 0

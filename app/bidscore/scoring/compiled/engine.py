@@ -1,4 +1,4 @@
-"""The compiled scorer for one version."""
+"""Sets up the compiled scorer for one version."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from bidscore.answers import SEEDED, CampaignSummary, Score
-from bidscore.arrays import Array
+from bidscore.arrays import Records
 from bidscore.features.context import Context
 from bidscore.scoring.bids import Ranking
 from bidscore.scoring.compiled._scorer import INSTRUCTIONS, CompiledScorer
@@ -17,7 +17,8 @@ from bidscore.scoring.prices import Pricing, blocking_keys
 from bidscore.scoring.query import Query
 from bidscore.store.manifest import Manifest
 
-# As the kernel's Campaign.
+_NO_PRICE = -1
+# This must match the struct Campaign in kernel.h.
 _DETAILS = np.dtype(
     [
         ("base_rate", "f8"),
@@ -33,7 +34,10 @@ _decode_scores = msgspec.json.Decoder(list[Score]).decode
 
 
 class CompiledEngine:
-    """`instructions` is one of INSTRUCTIONS, which are the sets that this processor has. The last is the best."""
+    """Scores bids in C. Its methods are those of `Engine`.
+
+    `instructions` is one of INSTRUCTIONS, the instruction sets that this processor has. The last is the fastest.
+    """
 
     def __init__(
         self,
@@ -48,9 +52,10 @@ class CompiledEngine:
         details = _details(tables, manifest, names)
         blocked: dict[str, list[int]] = {}
         for name, pricing in pricings.items():
-            own = details[columns[name]]
-            own["price"] = -1 if (price := pricing.price_of_lift(own["base_rate"])) is None else price
-            own["max_price"] = pricing.rule.max_cpm or np.inf
+            record = details[columns[name]]
+            price = pricing.price_of_lift(record["base_rate"])
+            record["price"] = _NO_PRICE if price is None else price
+            record["max_price"] = pricing.rule.max_cpm or np.inf
             for key in pricing.rule.blocked:
                 blocked.setdefault(key, []).append(columns[name])
 
@@ -73,22 +78,27 @@ class CompiledEngine:
         self.answer_query_string = self._scorer.answer_query_string
 
     def rank(self, keys: Sequence[str | None], query: Query, contexts: Sequence[Context] = ()) -> list[Ranking]:
-        ranked = (self._scorer.rank(key, contexts[index] if contexts else (), query) for index, key in enumerate(keys))
-        return [Ranking(matched, basis, _decode_scores(scores)) for matched, basis, scores in ranked]
+        """Rank the campaigns for each inventory key, with its context if there are any."""
+        rankings = []
+        for index, key in enumerate(keys):
+            context = contexts[index] if contexts else ()
+            matched, basis, scores_json = self._scorer.rank(key, context, query)
+            rankings.append(Ranking(matched, basis, _decode_scores(scores_json)))
+        return rankings
 
 
 def _name_json(summary: CampaignSummary) -> bytes:
-    """What follows `"campaign":` in each of the campaign's scores."""
+    """Return the JSON that follows `"campaign":` in each of the campaign's scores."""
     return msgspec.json.encode(summary.name) + (b',"estimated":true' if summary.kind == SEEDED else b"")
 
 
-def _details(tables: Tables, manifest: Manifest, names: Sequence[bytes]) -> Array:
-    """Each campaign's record, with no price yet."""
+def _details(tables: Tables, manifest: Manifest, names: Sequence[bytes]) -> Records:
+    """Fill in each campaign's record, apart from its price."""
     details = np.zeros(len(names), _DETAILS)
     details["base_rate"] = [each.summary.base_rate for each in manifest.campaigns()]
     # With no table for scores with context, the one table's grid stands in both places.
     details["lowest"], details["bins_per_unit"] = (each.reshape(-1, len(names)).T for each in tables.percentile_grid)
-    details["price"] = -1
+    details["price"] = _NO_PRICE
     details["name_length"] = list(map(len, names))
     details["name_start"] = details["name_length"].cumsum() - details["name_length"]
     return details

@@ -39,14 +39,14 @@ cdef class NameTable:
             raise MemoryError
         memset(self.entries, 0, (self.mask + 1) * sizeof(NameEntry))
         cdef NameEntry *entry
-        cdef bytes spelt
+        cdef bytes name_bytes
         for name, column in columns.items():
-            spelt = name.encode()
-            if 0 < len(spelt) <= MAX_QUICK_LENGTH and quote(name, safe="") == name and 0 <= column < campaigns:
-                entry = self.entry_for(name_at(spelt, len(spelt)))
+            name_bytes = name.encode()
+            if 0 < len(name_bytes) <= MAX_QUICK_LENGTH and quote(name, safe="") == name and 0 <= column < campaigns:
+                entry = self.entry_for(name_at(name_bytes, len(name_bytes)))
                 entry.column = column
-                entry.length = len(spelt)
-                memcpy(entry.name, <const char *>spelt, len(spelt))
+                entry.length = len(name_bytes)
+                memcpy(entry.name, <const char *>name_bytes, len(name_bytes))
 
     def __dealloc__(self):
         PyMem_Free(self.entries)

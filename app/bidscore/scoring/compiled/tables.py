@@ -1,4 +1,4 @@
-"""A version's tables as the kernel takes them. The large ones are the graphs' own files, mapped."""
+"""Gathers a version's tables in the form that the kernel takes. The large ones are the graphs' own files, mapped."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from bidscore.arrays import Array, Floats, Ints, map_array
+from bidscore.arrays import Array, Float32s, Floats, Int32s, Int64s, Ints, UInt64s, map_array
 from bidscore.features.context import HOUR, LOCAL_HOUR
 from bidscore.features.hashing import slot_multipliers
 from bidscore.features.terms import PRESENT, Term, cross, features, switch
@@ -22,29 +22,49 @@ _NO_HASHES = np.empty(0, np.uint64)
 
 
 class WeightTable(NamedTuple):
-    keys: Ints
-    starts: Ints
+    """The weights of each feature, as a sparse matrix in compressed rows. kernel.h has the details.
+
+    Attributes:
+        keys: The features, sorted.
+        starts: Where each feature's entries start in `columns` and `weights`.
+        columns: The campaign of each entry.
+        weights: The weight of each entry.
+        dense_row: For a feature that most campaigns weigh, its row in `dense`. Otherwise 0.
+        dense: Those rows, with a weight for every campaign.
+        directory: Where to start looking for a feature in `keys`, by its leading bits.
+    """
+
+    keys: UInt64s
+    starts: Int32s
     columns: Ints
-    weights: Floats
-    dense_row: Ints | None = None
-    dense: Floats | None = None
-    directory: Ints | None = None
+    weights: Float32s
+    dense_row: Int32s | None = None
+    dense: Float32s | None = None
+    directory: Int32s | None = None
 
 
 _NO_WEIGHTS = WeightTable(_NO_HASHES, np.zeros(1, np.int32), np.empty(0, np.uint16), np.empty(0, np.float32))
 
 
 class EmbeddingTables(NamedTuple):
-    multipliers: Ints
-    importance: Floats
-    shared_rows: Floats
-    gram_rows: Floats | None
-    finished_keys: Ints
-    finished_vectors: Floats
+    """The hash embedding, and the vectors of named keys that were worked out when it was published."""
+
+    multipliers: UInt64s
+    importance: Float32s
+    shared_rows: Float32s
+    gram_rows: Float32s | None
+    finished_keys: UInt64s
+    finished_vectors: Float32s
 
 
 class VectorWeights(NamedTuple):
-    """A row for each campaign: as it is, and in whole multiples of `step` up to `limit`, for screening."""
+    """Each campaign's weights on the embedding, exact and rounded to 16 bits for screening.
+
+    Attributes:
+        exact: A row for each campaign.
+        coarse: The same rows in whole multiples of `step`, from -`limit` to `limit`.
+        largest_total: The largest sum of a row's absolute weights, which bounds the error of screening.
+    """
 
     exact: Floats
     coarse: Ints
@@ -54,27 +74,33 @@ class VectorWeights(NamedTuple):
 
     @classmethod
     def of(cls, by_campaign: Floats) -> "VectorWeights":
+        """Round a matrix that has a row for each campaign."""
         exact = np.ascontiguousarray(by_campaign)
         campaigns, dimension = exact.shape
+        # A coarse weight fits 16 bits, and a dot product of two coarse vectors fits 32.
         limit = min(math.isqrt((2**31 - 1) // max(dimension, 1)) - 1, 2**15 - 2)
         sizes = np.abs(exact)
         step = max(float(sizes.max(initial=0)), 1e-20) / limit
-        coarse = np.zeros((-(-campaigns // 4) * 4, dimension), np.int16)
+        padded_rows = math.ceil(campaigns / 4) * 4  # The kernel screens four campaigns at a time.
+        coarse = np.zeros((padded_rows, dimension), np.int16)
         coarse[:campaigns] = np.rint(exact / step)
         return cls(exact, coarse, step, limit, float(sizes.sum(axis=1).max()))
 
 
 @dataclass(frozen=True)
 class Tables:
-    """kernel.h says what each holds. `known` has the fingerprints of keys that have weights."""
+    """All that the kernel reads of one version. kernel.h describes each table.
+
+    `learnt` has the fingerprints of keys that were learnt from visits, and `known` of those that have weights.
+    """
 
     seed: int
     uses_names: bool
-    learnt: Ints
-    known: Ints
+    learnt: UInt64s
+    known: UInt64s
     embedding: EmbeddingTables | None
-    busy_keys: Ints
-    busy_logits: Floats
+    busy_keys: UInt64s
+    busy_logits: Float32s
     percentiles: Ints
     percentile_grid: Floats
     terms: list[Term]
@@ -82,16 +108,17 @@ class Tables:
     context_must_match: bool
     features: WeightTable
     domains: WeightTable
-    mixing: Floats
+    mixing: Float32s
     vector_weights: VectorWeights
-    slopes: Floats
-    shifts: Floats
-    caps: Floats
-    scales: Floats
-    floors: Floats
+    slopes: Float32s
+    shifts: Float32s
+    caps: Float32s
+    scales: Float32s
+    floors: Float32s
 
 
 def load_tables(store: Store, bids: Bids) -> Tables:
+    """Map the tables of a version's campaigns, whichever format they are stored in."""
     folder = store.folder(bids.heads)
     heads = _heads_v1(folder, bids) if bids.heads.format_version == 1 else _heads(folder, len(bids.campaigns))
     has_busy = (folder / "busy_keys.npy").exists()
@@ -111,7 +138,7 @@ def load_tables(store: Store, bids: Bids) -> Tables:
 
 
 def _mapped(folder: Path, name: str, dtype: type, *shape: int) -> Array:
-    """A graph's table, which is raw bytes."""
+    """Map one of a graph's tables, which is a file of raw bytes."""
     return np.asarray(np.memmap(folder / f"{name}.bin", dtype, "r")).reshape(shape or -1)
 
 
@@ -131,9 +158,10 @@ def _embedding(folder: Path, bids: Bids) -> EmbeddingTables:
 
 
 def _heads(folder: Path, campaigns: int) -> dict[str, Any]:
+    """Return the fields of `Tables` that come from heads of format 2."""
     wanted = msgspec.json.decode((folder / "inputs.json").read_bytes(), type=GraphInputs)
 
-    def rows_if_present(name: str) -> Floats:
+    def rows_if_present(name: str) -> Float32s:
         is_present = (folder / f"{name}.bin").exists()
         return _mapped(folder, name, np.float32, -1, campaigns) if is_present else np.zeros((0, campaigns), np.float32)
 
@@ -162,6 +190,7 @@ def _heads(folder: Path, campaigns: int) -> dict[str, Any]:
 
 
 def _heads_v1(folder: Path, bids: Bids) -> dict[str, Any]:
+    """Return the same fields for heads of format 1, so that one kernel scores both."""
     campaigns = len(bids.campaigns)
     by_knowledge = len(Knowledge), campaigns
     rates = np.array([each.summary.base_rate for each in bids.campaigns], np.float32)
@@ -192,15 +221,16 @@ def _heads_v1(folder: Path, bids: Bids) -> dict[str, Any]:
 
 
 def _context_v1(folder: Path) -> tuple[list[Term], WeightTable]:
-    """The context weights of format 1, as rows of features."""
+    """Convert the context weights of format 1 into terms and a table of features."""
     weights = map_array(folder / "context_weights.npy")[map_array(folder / "context_rows.npy")]
-    by_term: dict[Term, tuple[Ints, Floats]] = {
+    by_term: dict[Term, tuple[Int64s, Floats]] = {
         (name,): (features(name, values), heads_v1.weights_of(weights, name))
         for name, values in heads_v1.VALUES.items()
     }
     hours, utc = by_term[HOUR,]
     has_local = switch([LOCAL_HOUR])
-    by_term[HOUR, has_local] = cross(hours, features(has_local, [PRESENT])), heads_v1.utc_beside_local(weights) - utc
+    hours_beside_local = cross(hours, features(has_local, [PRESENT]))
+    by_term[HOUR, has_local] = (hours_beside_local, heads_v1.utc_beside_local(weights) - utc)
     keys, rows = (np.concatenate(arrays) for arrays in zip(*by_term.values(), strict=True))
     used = np.flatnonzero(rows.any(axis=1))
     if not len(used):

@@ -12,7 +12,10 @@ from bidscore.scoring.prices import Pricing
 
 
 class TierTable(NamedTuple):
-    """`records` has a row for each of the kernel's Tier, and `starts` gives each campaign's first row."""
+    """Every campaign's tiers. `records` has the kernel's Tier structs, and `starts` each campaign's first.
+
+    `text` is the JSON of their deals and segments, ready to be copied into a score.
+    """
 
     records: Ints
     starts: Ints
@@ -21,7 +24,7 @@ class TierTable(NamedTuple):
 
 
 def tier_table(pricings: Sequence[Pricing | None], text_start: int) -> TierTable:
-    """`pricings` has an entry for each campaign. The table's text will lie at `text_start` in the kernel's names."""
+    """Lay out the tiers. `pricings` has an entry for each campaign, and `text` will lie at offset `text_start`."""
     records = []
     starts = [0]
     texts = []

@@ -2,11 +2,10 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial, reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,96 +13,137 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from bidscore.errors import BidscoreError
-from bidscore_training.logs.formats.quotes import Rows, find_rows, is_open
-from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, Text, block, likeness
+from bidscore_training.logs.formats.quotes import Rows, ends_inside_quotes, find_rows
+from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, TextFile, heading_score, make_block
 
-_FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
-_NO_TEXT = pa.scalar(None, pa.string())
+_FORMAT_NAMES = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
+_NO_FAULT = pa.scalar(None, pa.string())
 
 
-def open_delimited(text: Text) -> Source:
-    """Lines above the headings are a title."""
+class _Header(NamedTuple):
+    """The row of headings. `line` counts from 1."""
+
+    cells: list[str]
+    separator: str
+    line: int
+
+
+def open_delimited(text: TextFile) -> Source:
+    """Open a text with the separator and the line that give the likeliest headings. Lines above those are a title."""
     lines = text.start.split("\n", HEADING_SEARCH_LINES)[:-1]
-    candidates = [
-        (cells, separator, number)
-        for number, line in enumerate(lines, 1)
-        for separator in _FORMATS
-        if (cells := _heading_cells(line, separator))
-    ]
+    candidates = []
+    for number, line in enumerate(lines, 1):
+        for separator in _FORMAT_NAMES:
+            if cells := _split_line(line, separator):
+                candidates.append(_Header(cells, separator, number))
     if not candidates:
-        next(text.blocks())  # which says so if the first line is too long
+        next(text.blocks())  # raises a better error if the cause is a first line that is too long
         raise BidscoreError(f"{text.name} has no headings in its first {HEADING_SEARCH_LINES} lines")
-    headings, separator, number = max(candidates, key=lambda each: likeness(each[0], text.known))
+    header = max(candidates, key=lambda candidate: heading_score(candidate.cells, text.known_headings))
     return Source(
-        _FORMATS[separator],
-        [heading.strip() for heading in headings],
-        partial(_blocks, text, separator, len(headings), number),
-        title="\n".join(lines[: number - 1]),
-        heading_lines=number,
-        may_have_decimal_commas=separator == ";",
+        _FORMAT_NAMES[header.separator],
+        [heading.strip() for heading in header.cells],
+        partial(_blocks, text, header),
+        title="\n".join(lines[: header.line - 1]),
+        heading_lines=header.line,
+        may_have_decimal_commas=header.separator == ";",
     )
 
 
-def _heading_cells(line: str, separator: str) -> list[str]:
-    with suppress(csv.Error):
+def _split_line(line: str, separator: str) -> list[str]:
+    try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return []
+    except csv.Error:
+        return []
 
 
-def _blocks(text: Text, separator: str, width: int, done: int, places: Sequence[int]) -> Iterator[Any]:
-    """`done` counts the lines that have been read."""
-    pieces = text.blocks()
-    has_spaced_quotes = f'{separator} "' in text.start
-    rest = ""
-    for piece in chain([next(pieces).split("\n", done)[-1]], pieces, [None]):
-        content = rest + (piece or "")
-        content = content.replace(f'{separator} "', f'{separator}"') if has_spaced_quotes else content
-        count = content.count("\n")
-        rows = Rows(content, np.arange(count), np.zeros(count, bool), "")
-        table = _cells(content, separator, width, places)
-        if len(table) != count or is_open(pa.array([content[content.rfind("\n", 0, -1) + 1 :]]), separator).any():
-            rows = find_rows(content, separator, width, more=piece is not None)
-            table = _cells(rows.text, separator, width, places)
-        faults = pc.if_else(table["too_wide"], "it has more cells than the headings", _NO_TEXT)
-        faults = pc.if_else(rows.unclosed, "a quote is not closed", faults)
-        if piece is not None or len(table):
-            yield block({at: table[str(at)] for at in places}, done + 1 + rows.lines, faults)
-        rest = rows.rest
-        done += count - rest.count("\n")
+def _blocks(text: TextFile, header: _Header, indices: Sequence[int]) -> Iterator[pa.Table]:
+    """Read the rows below the headings. A quoted cell that crosses the end of a block is carried into the next."""
+    separator = header.separator
+    width = len(header.cells)
+    # Arrow sees a quote only at the very start of a cell, and some programs put a space before it.
+    spaced_quote = f'{separator} "'
+    has_spaced_quotes = spaced_quote in text.start
+    blocks = text.blocks()
+    lines_before = header.line
+    unfinished = ""
+    # The last turn, with no block, reads what was still carried at the end of the file.
+    for block in chain([next(blocks).split("\n", header.line)[-1]], blocks, [None]):
+        is_end = block is None
+        content = unfinished + (block or "")
+        if has_spaced_quotes:
+            content = content.replace(spaced_quote, f'{separator}"')
+        line_count = content.count("\n")
+
+        # Nearly always each line is a row. Only when that fails are the quotes studied, which is slow.
+        rows = Rows(content, np.arange(line_count), np.zeros(line_count, bool), "")
+        table = _split_cells(content, separator, width, indices)
+        last_line = content[content.rfind("\n", 0, -1) + 1 :]
+        if len(table) != line_count or ends_inside_quotes([last_line], separator).any():
+            rows = find_rows(content, separator, width, more_follows=not is_end)
+            table = _split_cells(rows.text, separator, width, indices)
+
+        faults = pc.if_else(table["too_wide"], "it has more cells than the headings", _NO_FAULT)
+        faults = pc.if_else(rows.has_stray_quote, "a quote is not closed", faults)
+        if len(table) or not is_end:
+            cells = {index: table[str(index)] for index in indices}
+            yield make_block(cells, lines_before + 1 + rows.first_lines, faults)
+        unfinished = rows.unfinished
+        lines_before += line_count - unfinished.count("\n")
 
 
-def _cells(text: str, separator: str, width: int, places: Sequence[int]) -> Any:
-    """The cells at these places. Arrow wants rows of one width, so those of each other width are read apart."""
-    others: dict[int, list[Any]] = defaultdict(list)
+def _split_cells(text: str, separator: str, width: int, indices: Sequence[int]) -> pa.Table:
+    """Read the columns with these indices, and `too_wide`: whether a row has text beyond the headings.
 
-    def put_aside(row: Any) -> str:
-        others[row.actual_columns].append(row)
+    Arrow reads rows of one width, so the rows of each other width are read apart and then put back in order.
+    """
+    rows_by_width: dict[int, list[arrow_csv.InvalidRow]] = defaultdict(list)
+
+    def put_aside(row: arrow_csv.InvalidRow) -> str:
+        rows_by_width[row.actual_columns].append(row)
         return "skip"
 
-    table = _read(text, separator, width, places, put_aside)
-    table = table.append_column("too_wide", [np.zeros(len(table), bool)])
-    if not others:
-        return table
-    tables = [table]
-    for count, rows in others.items():
-        wanted = [0, *(at for at in range(1, count) if at in places or at >= width)]
-        some = _read("".join(row.text + "\n" for row in rows), separator, count, wanted)
-        filled = (pc.match_substring_regex(some[str(at)], r"\S") for at in range(width, count))
-        too_wide = reduce(pc.or_, filled, pa.array(np.zeros(len(some), bool)))
-        tables.append(some.select([str(at) for at in places if at < count]).append_column("too_wide", too_wide))
-    aside = np.array([row.number - 1 for rows in others.values() for row in rows])
-    order = np.append(np.setdiff1d(np.arange(len(table) + len(aside)), aside), aside).argsort()
-    return pa.concat_tables(tables, promote_options="default").take(order)
+    regular = _read_csv(text, separator, width, indices, put_aside)
+    regular = regular.append_column("too_wide", [np.zeros(len(regular), bool)])
+    if not rows_by_width:
+        return regular
+    tables = [regular]
+    odd_positions: list[int] = []
+    for odd_width, rows in rows_by_width.items():
+        odd_text = "".join(row.text + "\n" for row in rows)
+        tables.append(_split_odd_rows(odd_text, separator, odd_width, width, indices))
+        odd_positions += [row.number - 1 for row in rows]
+    combined = pa.concat_tables(tables, promote_options="default")
+    regular_positions = np.setdiff1d(np.arange(len(combined)), odd_positions)
+    return combined.take(np.append(regular_positions, odd_positions).argsort())
 
 
-def _read(text: str, separator: str, width: int, places: Sequence[int], on_other_width: Any = None) -> Any:
-    types = {str(at): pa.string() for at in places}
+def _split_odd_rows(text: str, separator: str, odd_width: int, width: int, indices: Sequence[int]) -> pa.Table:
+    """Like `_split_cells`, for rows that all have `odd_width` cells under `width` headings."""
+    present = [index for index in indices if index < odd_width]
+    surplus = range(width, odd_width)
+    table = _read_csv(text, separator, odd_width, sorted({0, *present, *surplus}))  # 0 keeps the list from being empty
+    too_wide = np.zeros(len(table), bool)
+    for index in surplus:
+        too_wide |= np.asarray(pc.match_substring_regex(table[str(index)], r"\S"))
+    return table.select(list(map(str, present))).append_column("too_wide", [too_wide])
+
+
+def _read_csv(
+    text: str,
+    separator: str,
+    width: int,
+    indices: Sequence[int],
+    on_odd_width: Callable[[arrow_csv.InvalidRow], str] | None = None,
+) -> pa.Table:
+    """Read these columns as text, named by their indices."""
+    types = {str(index): pa.string() for index in indices}
     if not text:
         return pa.schema(types).empty_table()
     content = text.encode()
     return arrow_csv.read_csv(
         pa.py_buffer(content),
         arrow_csv.ReadOptions(column_names=list(map(str, range(width))), block_size=len(content), use_threads=False),
-        arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=on_other_width),
+        arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=on_odd_width),
         arrow_csv.ConvertOptions(column_types=types, include_columns=list(types)),
     )

@@ -1,66 +1,79 @@
-"""Tells a quoted cell that runs over several lines from a stray quote, which must cost only its own line."""
+"""Tells a quoted CSV cell that runs over several lines from a stray quote, which must cost only its own line."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bidscore.arrays import Flags, Ints
+from bidscore.arrays import Flags, Int64s
 
 MAX_LINES_IN_A_ROW = 1000
-_INSIDE = '(?:[^"]|"")*'
+_IN_QUOTES = '(?:[^"]|"")*'
 
 
 class Rows(NamedTuple):
-    """
+    """A block of lines, grouped into rows.
+
     Attributes:
-        text: Whole rows, in which a line with a stray quote has been emptied.
-        lines: The line on which each row starts, from 0.
-        unclosed: Which rows had a stray quote.
-        rest: The lines of a last row that the next block may complete.
+        text: The whole rows, in which each line with a stray quote has been emptied.
+        first_lines: The line on which each row starts, counted from 0.
+        has_stray_quote: Which rows were emptied.
+        unfinished: The lines of a last row that the next block may complete.
     """
 
     text: str
-    lines: Ints
-    unclosed: Flags
-    rest: str
+    first_lines: Int64s
+    has_stray_quote: Flags
+    unfinished: str
 
 
-def is_open(lines: Any, separator: str) -> Flags:
-    """Which lines end inside a quoted cell."""
-    mark = re.escape(separator)
-    cell = f'(?:"{_INSIDE}")?(?:[^"{mark}][^{mark}]*)?'
-    return np.asarray(pc.match_substring_regex(lines, f'^(?:{cell}{mark})*"{_INSIDE}$'))
+def ends_inside_quotes(lines: list[str], separator: str) -> Flags:
+    """Which lines open a quoted cell and do not close it."""
+    escaped = re.escape(separator)
+    cell = f'(?:"{_IN_QUOTES}")?(?:[^"{escaped}][^{escaped}]*)?'
+    return np.asarray(pc.match_substring_regex(pa.array(lines), f'^(?:{cell}{escaped})*"{_IN_QUOTES}$'))
 
 
-def find_rows(text: str, separator: str, width: int, *, more: bool) -> Rows:
+def find_rows(text: str, separator: str, width: int, *, more_follows: bool) -> Rows:
+    """Group a block's lines into rows of `width` cells."""
     lines = text.split("\n")[:-1]
-    closing = np.flatnonzero(~is_open(pa.array(['"' + line for line in lines]), separator))
-    starts = np.ones(len(lines), bool)
-    unclosed = np.zeros(len(lines), bool)
+    opening = np.flatnonzero(ends_inside_quotes(lines, separator))
+    # A quote before a line makes it read as it would within a quoted cell.
+    closing = np.flatnonzero(~ends_inside_quotes(['"' + line for line in lines], separator))
+    starts_row = np.ones(len(lines), bool)
+    has_stray_quote = np.zeros(len(lines), bool)
     end = len(lines)
-    for first in np.flatnonzero(is_open(pa.array(lines), separator)).tolist():
-        if not starts[first]:
+    for first in opening.tolist():
+        if not starts_row[first]:
             continue
-        last = next(iter(closing[closing.searchsorted(first, "right") :]), len(lines))
-        is_near = last - first < MAX_LINES_IN_A_ROW
-        if is_near and last == len(lines) and more:
+        later_closing = closing[closing.searchsorted(first, "right") :]
+        is_closed = len(later_closing) > 0
+        last = later_closing[0] if is_closed else len(lines)
+        is_short = last - first < MAX_LINES_IN_A_ROW
+        if is_short and not is_closed and more_follows:
             end = first
             break
-        if is_near and last < len(lines) and _is_one_row(lines[first : last + 1], separator, width):
-            starts[first + 1 : last + 1] = False
+        if is_short and is_closed and _is_one_row(lines[first : last + 1], separator, width):
+            starts_row[first + 1 : last + 1] = False
         else:
-            unclosed[first] = True
+            has_stray_quote[first] = True
             lines[first] = ""
-    whole, rest = ("".join(line + "\n" for line in part) for part in (lines[:end], lines[end:]))
-    return Rows(whole, np.flatnonzero(starts[:end]), unclosed[:end][starts[:end]], rest)
+    first_lines = np.flatnonzero(starts_row[:end])
+    return Rows(_joined(lines[:end]), first_lines, has_stray_quote[first_lines], _joined(lines[end:]))
+
+
+def _joined(lines: list[str]) -> str:
+    return "".join(line + "\n" for line in lines)
 
 
 def _is_one_row(lines: list[str], separator: str, width: int) -> bool:
-    """The quote must close at the end of a cell, and must not have swallowed lines that are rows of their own."""
-    if not re.match(rf'{_INSIDE}"\s*(?:{re.escape(separator)}|$)', lines[-1]):
+    """Whether the lines from an opening quote to the next closing one are one row, and not two stray quotes."""
+    closes_at_end_of_cell = re.match(rf'{_IN_QUOTES}"\s*(?:{re.escape(separator)}|$)', lines[-1])
+    if not closes_at_end_of_cell:
         return False
+    # Two lines of prose can each have a row's worth of commas by chance, but not of tabs.
     could_be_prose = len(lines) == 2 and separator != "\t"
-    return could_be_prose or width == 1 or any(line.count(separator) < width - 1 for line in lines)
+    some_line_is_no_row = any(line.count(separator) < width - 1 for line in lines)
+    return could_be_prose or width == 1 or some_line_is_no_row

@@ -1,8 +1,8 @@
-"""Workbooks."""
+"""Spreadsheet workbooks, such as xlsx. One sheet is read."""
 
 import re
 from collections.abc import Iterator, Sequence, Set
-from typing import Any
+from typing import IO, NamedTuple
 from zipfile import ZipFile, is_zipfile
 
 import pyarrow as pa
@@ -10,73 +10,112 @@ from python_calamine import CalamineWorkbook
 
 from bidscore.errors import BidscoreError
 from bidscore.inputs.paths import File
-from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, block, likeness
+from bidscore_training.logs.formats.source import HEADING_SEARCH_LINES, Source, heading_score, make_block, row_numbers
 
 MAX_INFLATED_BYTES = 2 << 30
-MAX_EMPTY_CELLS = 5_000_000  # beyond four for each filled cell
-_ROWS_AT_ONCE = 1 << 16
+# A sheet may have this many empty cells, and four more for each filled one.
+MAX_EMPTY_CELLS = 5_000_000
+_EMPTY_CELLS_PER_FILLED = 4
+_ROWS_PER_BLOCK = 1 << 16
+_XML_CHUNK_BYTES = 1 << 24
+_MAX_EXACT_FLOAT = 2**53
+# A cell's element that is not empty, with the column's letters and the row's number from its r="B7".
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Za-z]+)(\d+)["'][^>]*(?<!/)>""")
 
 
-def open_workbook(file: File, known: Set[str], sheet: str | None) -> Source:
+class _Sheet(NamedTuple):
+    """A sheet's likeliest row of headings, the rows above it, and how many of those headings are known."""
+
+    name: str
+    title_rows: list[list[str]]
+    headings: list[str]
+    known_names: int
+
+
+def open_workbook(file: File, known_headings: Set[str], sheet_name: str | None) -> Source:
+    """Open the sheet that is named, or else the one that has the most known headings."""
     _require_within_limits(file)
     with file.path.open("rb") as opened:
         book = CalamineWorkbook.from_filelike(opened)
-    if sheet is not None and sheet not in book.sheet_names:
-        raise BidscoreError(f"{file.name} has no sheet {sheet!r}: it has {', '.join(book.sheet_names)}")
-    tops = {}
-    for name in book.sheet_names if sheet is None else [sheet]:
-        if top := book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=HEADING_SEARCH_LINES):
-            rows = [[_cell_text(cell) for cell in row] for row in top]
-            tops[name] = rows[: rows.index(max(rows, key=lambda row: likeness(row, known))) + 1]
-    if not tops:
+    if sheet_name is not None and sheet_name not in book.sheet_names:
+        raise BidscoreError(f"{file.name} has no sheet {sheet_name!r}: it has {', '.join(book.sheet_names)}")
+    names = book.sheet_names if sheet_name is None else [sheet_name]
+    sheets = [sheet for name in names if (sheet := _find_headings(book, name, known_headings))]
+    if not sheets:
         raise BidscoreError(f"{file.name} is empty")
-    known_counts = {name: likeness(rows[-1], known)[0] for name, rows in tops.items()}
-    name, *others = (name for name, count in known_counts.items() if count == max(known_counts.values()))
-    if others and known_counts[name]:
-        raise BidscoreError(f"{file.name} has several sheets that fit ({', '.join([name, *others])}): pass --sheet")
-    *title, headings = tops[name]
+    best = max(sheets, key=lambda sheet: sheet.known_names)
+    tied = [sheet.name for sheet in sheets if sheet.known_names == best.known_names]
+    if len(tied) > 1 and best.known_names:
+        raise BidscoreError(f"{file.name} has several sheets that fit ({', '.join(tied)}): pass --sheet")
 
-    def blocks(places: Sequence[int]) -> Iterator[Any]:
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-        for start in range(len(title) + 1, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            cells = {at: pa.array([_cell_text(row[at]) for row in some], pa.string()) for at in places}
-            yield block(cells, range(start + 1, start + len(some) + 1))
+    def blocks(indices: Sequence[int]) -> Iterator[pa.Table]:
+        all_rows = book.get_sheet_by_name(best.name).to_python(skip_empty_area=False)
+        for start in range(len(best.title_rows) + 1, len(all_rows), _ROWS_PER_BLOCK):
+            rows = all_rows[start : start + _ROWS_PER_BLOCK]
+            cells = {index: pa.array([_cell_text(row[index]) for row in rows], pa.string()) for index in indices}
+            yield make_block(cells, row_numbers(start, len(rows)))
 
-    stripped = [heading.strip() for heading in headings]
-    return Source(f"workbook, sheet {name}", stripped, blocks, "row", title="\n".join(map(",".join, title)))
+    return Source(
+        f"workbook, sheet {best.name}",
+        [heading.strip() for heading in best.headings],
+        blocks,
+        unit="row",
+        title="\n".join(",".join(row) for row in best.title_rows),
+    )
+
+
+def _find_headings(book: CalamineWorkbook, name: str, known_headings: Set[str]) -> _Sheet | None:
+    """Search the top of a sheet for its headings. An empty sheet gives None."""
+    top = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=HEADING_SEARCH_LINES)
+    if not top:
+        return None
+    rows = [[_cell_text(cell) for cell in row] for row in top]
+    scores = [heading_score(row, known_headings) for row in rows]
+    best = scores.index(max(scores))
+    return _Sheet(name, rows[:best], rows[best], scores[best].known_names)
+
+
+def _cell_text(cell: object) -> str:
+    """A cell as text. A number too large to be exact keeps its exponent, which shows that it was rounded."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < _MAX_EXACT_FLOAT:
+        return str(int(cell))
+    return str(cell)
 
 
 def _require_within_limits(file: File) -> None:
-    """Calamine holds every cell up to a sheet's last row and column, so one stray cell can take gigabytes."""
+    """Stop if an xlsx file would take too much memory to open."""
     if not is_zipfile(file.path):
         return
     with ZipFile(file.path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_INFLATED_BYTES:
             raise BidscoreError(f"{file.name} inflates to over {MAX_INFLATED_BYTES >> 30} GiB: save it as CSV")
         for member in archive.namelist():
-            filled = 0
-            last_row = 0
-            columns = {b""}
             with archive.open(member) as xml:
-                while chunk := xml.read(1 << 24):
-                    cells = _FILLED_CELL.findall(chunk)
-                    filled += len(cells)
-                    last_row = max([last_row, *(int(row) for _, row in cells)])
-                    columns.update(column for column, _ in cells)
-            last_column = max(columns, key=_column_number)
-            if last_row * _column_number(last_column) > MAX_EMPTY_CELLS + 5 * filled:
-                raise BidscoreError(
-                    f"{file.name} has a sheet that reaches row {last_row:,} and column {last_column.decode()}, and is "
-                    "nearly all empty: delete the stray cells, or save it as CSV"
-                )
+                _require_few_empty_cells(xml, file.name)
+
+
+def _require_few_empty_cells(xml: IO[bytes], file_name: str) -> None:
+    """Stop at a sheet that is nearly all empty. Calamine holds every cell up to the last row and column."""
+    filled = 0
+    last_row = 0
+    columns = {b""}
+    while chunk := xml.read(_XML_CHUNK_BYTES):
+        cells = _FILLED_CELL.findall(chunk)
+        filled += len(cells)
+        last_row = max([last_row, *(int(row) for _, row in cells)])
+        columns.update(column for column, _ in cells)
+    last_column = max(columns, key=_column_number)
+    empty = last_row * _column_number(last_column) - filled
+    if empty > MAX_EMPTY_CELLS + _EMPTY_CELLS_PER_FILLED * filled:
+        raise BidscoreError(
+            f"{file_name} has a sheet that reaches row {last_row:,} and column {last_column.decode()}, and is "
+            "nearly all empty: delete the stray cells, or save it as CSV"
+        )
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters.upper()[::-1]))
-
-
-def _cell_text(cell: Any) -> str:
-    """A number past 15 digits keeps its exponent, which shows that it was rounded."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell)
+    """The number of a column: A is 1, and AA is 27."""
+    number = 0
+    for letter in letters.upper():
+        number = number * 26 + letter - ord("A") + 1
+    return number

@@ -1,0 +1,43 @@
+"""The layout of an impression log, with a row for each impression, or of a site report, with a row for many."""
+
+from bidscore.errors import BidscoreError
+from bidscore_training.logs.expressions import Expression, Expressions, read_as
+from bidscore_training.logs.headings import Headings
+from bidscore_training.logs.layouts.inventory import InventoryColumns
+from bidscore_training.logs.layouts.vendor import Layout
+from bidscore_training.logs.schema.columns import CLICKS, CONVERSIONS, IMPRESSIONS, OUTCOME_FLAGS, normalise_heading
+from bidscore_training.logs.schema.types import FLAG_AS_COUNT, SITE_NAME
+
+USE_IMPRESSIONS = "it is a report of counts, not examples: train with --impressions, or inspect --kind impressions"
+
+
+def impression_layout(headings: Headings, columns: Expressions, inventory: InventoryColumns) -> Layout:
+    """Complete the `columns` that were found by their own headings, with outcomes that the file gives as flags."""
+    is_report = columns["impressions"] is not None
+    for name, flag_column in OUTCOME_FLAGS.items():
+        flag = headings.from_flag(flag_column.name) if columns[name] else headings.column(flag_column)
+        if flag:
+            # In a report, even a column headed "clicked" holds counts.
+            columns[name] = flag if is_report else read_as(FLAG_AS_COUNT, flag)
+    if not (columns["domain"] or columns["site_id"]):
+        raise headings.missing_column_error("domain")
+    if not (columns["clicks"] or columns["conversions"]):
+        raise BidscoreError(
+            f"{headings.file_name} has no clicks and no conversions: pass --column clicks=HEADING or "
+            f"--column conversions=HEADING. It has: {headings.listing()}"
+        )
+    extras = {"first_column": headings.first_column(), "site_name": read_as(SITE_NAME, inventory.domain)}
+    return Layout("report of counts" if is_report else "impression log", columns, extras=extras)
+
+
+def counts_impressions(headings: Headings) -> bool:
+    """Whether a file has a column that counts impressions."""
+    return headings.has(*IMPRESSIONS.all_headings())
+
+
+def refuse_report_as_examples(headings: Headings, converted: Expression | None) -> None:
+    """Refuse examples that are headed like a report: the share of its rows that convert is no conversion rate."""
+    count_headings = CLICKS.all_headings() | CONVERSIONS.all_headings()
+    has_flags = converted and normalise_heading(converted.label) not in count_headings
+    if counts_impressions(headings) and not has_flags:
+        raise BidscoreError(f"{headings.file_name} counts impressions, so {USE_IMPRESSIONS}")

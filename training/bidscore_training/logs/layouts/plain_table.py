@@ -1,0 +1,47 @@
+"""The layout of a file that is simply a table, whose columns are found by their headings."""
+
+from bidscore_training.logs.expressions import NULL, Expression, Expressions, first_understood, read_as
+from bidscore_training.logs.headings import Headings
+from bidscore_training.logs.layouts.impressions import impression_layout, refuse_report_as_examples
+from bidscore_training.logs.layouts.inventory import InventoryColumns
+from bidscore_training.logs.layouts.tracking import no_tracking_conditions
+from bidscore_training.logs.layouts.vendor import Layout
+from bidscore_training.logs.schema.columns import HEIGHT, WIDTH, Column
+from bidscore_training.logs.schema.tables import TABLES, TRACKED_KINDS
+from bidscore_training.logs.schema.types import V1_INVENTORY, V1_VISITOR_ID
+
+
+def plain_table_layout(kind: str, headings: Headings) -> Layout:
+    """The layout of any kind of table but events."""
+    columns = {column.name: _find(headings, column) for column in TABLES[kind]}
+    set_aside = no_tracking_conditions(headings) if kind in TRACKED_KINDS else {}
+    domain_column = next((column for column in TABLES[kind] if column.name == "domain"), None)
+    if domain_column is None:
+        return Layout("table", columns, set_aside)
+
+    inventory = InventoryColumns(headings, domain_column)
+    columns["domain"] = inventory.as_written() if kind == "inventory" else inventory.as_keys()
+    if kind == "impressions":
+        return impression_layout(headings, columns, inventory)
+    extras: Expressions = {}
+    if kind == "examples":
+        refuse_report_as_examples(headings, columns["converted"])
+        extras["first_column"] = headings.first_column()
+    if kind == "visits":
+        extras["v1_visitor"] = read_as(V1_VISITOR_ID, columns["visitor"])
+        extras["v1_domain"] = read_as(V1_INVENTORY, inventory.first_filled() or Expression(NULL))
+    return Layout("table", columns, set_aside, extras=extras)
+
+
+def _find(headings: Headings, column: Column) -> Expression | None:
+    """Find one column. A timestamp or a size may be spread over two of the file's."""
+    if column.name == "timestamp":
+        return headings.timestamp()
+    expression = headings.column(column)
+    if column.name == "size":
+        width = headings.column(WIDTH)
+        height = headings.column(HEIGHT)
+        if width and height:
+            joined = Expression(f"{width.sql} || 'x' || {height.sql}", f"{width.label} and {height.label}")
+            return first_understood(expression, joined)
+    return expression

@@ -1,0 +1,51 @@
+"""What a vendor's module declares, and the layout that it gives for a file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from bidscore_training.logs.expressions import Expressions
+from bidscore_training.logs.headings import Headings
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where one file keeps the columns of a table.
+
+    Attributes:
+        name: What `inspect` calls it.
+        columns: The expression for each of the table's columns that the file has.
+        set_aside: SQL conditions, by reason, for rows that are expected and not wanted. They do not count as bad.
+        set_aside_without: Required columns that such a file often leaves empty. Those rows are set aside too.
+        extras: Expressions that are parsed like columns but not stored. The reader acts on these names:
+            `is_bot`, `first_column` (report_rows.py), `site_name` (impression_rows.py),
+            and `v1_visitor` and `v1_domain` (visit_hashes.py).
+    """
+
+    name: str
+    columns: Expressions
+    set_aside: dict[str, str] = field(default_factory=dict)
+    set_aside_without: tuple[str, ...] = ()
+    extras: Expressions = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Vendor:
+    """What is particular to one vendor's exports. Where a plain table's rules fit, a few names are enough.
+
+    Attributes:
+        kind: The table that its exports hold, such as events or impressions.
+        find_layout: Gives a file's layout, or None if the file is not this vendor's. --column overrules the result.
+        telltale_headings: Headings that help to tell the row of headings from a title above it.
+        aliases: Its heading or headings for a column, by the column's name. They rank below the usual headings.
+        view_events: Its names for a page view, in lower case. They count in any file, unless --view-event is given.
+        conversion_events: Its names for a filled form. They count in any file, unless --conversion is given.
+        app_pattern: How it writes an app in a column of domains: an RE2 pattern whose only group is the app's id.
+    """
+
+    kind: str
+    find_layout: Callable[[Headings], Layout | None] | None = None
+    telltale_headings: tuple[str, ...] = ()
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    view_events: tuple[str, ...] = ()
+    conversion_events: tuple[str, ...] = ()
+    app_pattern: str | None = None

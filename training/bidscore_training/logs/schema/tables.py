@@ -1,0 +1,119 @@
+"""The columns of each kind of table, and the Arrow schemas of its rows."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from bidscore.features.fields import AUDIENCE_FIELDS, FIELDS
+from bidscore_training.logs.schema import columns, types
+from bidscore_training.logs.schema.columns import Column, best_effort, field_columns, optional
+
+# The kinds of table in which each row must be one person's, who may be tracked.
+TRACKED_KINDS = ("visits", "conversions")
+
+_CONTEXT = (*field_columns(AUDIENCE_FIELDS), columns.UTC_OFFSET)
+
+TABLES: dict[str, tuple[Column, ...]] = {
+    "visits": (columns.VISITOR, columns.TIMESTAMP, columns.DOMAIN, *_CONTEXT),
+    "conversions": (columns.VISITOR, columns.TIMESTAMP, columns.CAMPAIGN),
+    "examples": (
+        columns.CAMPAIGN,
+        columns.DOMAIN,
+        columns.CONVERTED,
+        optional(columns.TIMESTAMP),
+        columns.WEIGHT,
+        *_CONTEXT,
+        best_effort(columns.VISITOR),
+    ),
+    "impressions": (
+        columns.IMPRESSION_CAMPAIGN,
+        columns.IMPRESSION_DOMAIN,
+        columns.IMPRESSIONS,
+        columns.CLICKS,
+        columns.CONVERSIONS,
+        columns.WEIGHT,
+        columns.PRICE,
+        replace(columns.TIMESTAMP, type=replace(types.TIME, blanks=types.COUNT.blanks), required=False),
+        columns.UTC_OFFSET,
+        *field_columns(FIELDS),
+    ),
+    # A row with no `event` is a page view. sessions.py makes the table of views from these rows.
+    "events": (
+        columns.SESSION,
+        columns.PAGE,
+        columns.CONVERTED,
+        optional(columns.TIMESTAMP),
+        columns.DWELL,
+        columns.EVENT_NAME,
+        Column("form", types.EVENT, required=False),
+        Column("form_name", types.EVENT, required=False),
+        Column("host", types.HOST, required=False),
+        Column("sequence", types.TEXT, required=False),  # orders the events that have the same time
+        Column("event_id", types.TEXT, required=False),
+        Column("cut_at_pauses", types.FLAG, required=False),  # true where a visitor's id stands in for the session's
+        columns.PERSON,
+        *columns.SESSION_CONTEXT,
+    ),
+    "seeds": (
+        columns.CAMPAIGN,
+        Column("brief", types.TEXT, ("description text keywords keyword topic",), required=False),
+        replace(columns.DOMAIN, headings=("seed_domain", *columns.DOMAIN.headings), required=False),
+    ),
+    "descriptions": (
+        columns.DOMAIN,
+        Column("text", types.TEXT, ("description", "summary about"), required=False),
+        Column("title", types.TEXT, ("app_name site_name channel_name", "name"), required=False),
+        Column("category", types.TEXT, ("categories", "genre"), required=False),
+    ),
+    "links": (
+        Column("source", types.PAGE, ("from src from_page source_page source_url from_url",)),
+        Column("target", types.PAGE, ("to dst dest destination to_page target_page target_url to_url",)),
+    ),
+    # A table to be scored. Its domains stay as they were written, since the output repeats them.
+    "inventory": (
+        Column("id", types.TEXT, required=False),
+        replace(columns.DOMAIN, type=types.TEXT),
+        optional(columns.TIMESTAMP),
+        *_CONTEXT,
+        *map(best_effort, field_columns(field for field in FIELDS if not field.audience)),
+    ),
+}
+# Layouts work these out, so --column cannot name them.
+DERIVED_COLUMNS = ("cut_at_pauses", "host")
+
+
+def auxiliary_columns(kind: str) -> list[Column]:
+    """The columns that a file may have besides the table's own. They fill the table's columns, or filter its rows."""
+    names = {column.name for column in TABLES[kind]}
+    auxiliary: list[Column] = []
+    if "domain" in names:
+        auxiliary += [columns.BUNDLE, columns.POSSIBLE_BUNDLE, columns.STORE_URL]
+    if "session_id" in names:
+        auxiliary.append(columns.VISITOR)
+    if "size" in names:
+        auxiliary += [columns.WIDTH, columns.HEIGHT]
+    if kind in TRACKED_KINDS:
+        auxiliary += columns.NO_TRACKING_FLAGS
+    if kind == "impressions":
+        auxiliary += columns.OUTCOME_FLAGS.values()
+    return auxiliary
+
+
+def arrow_schema(kind: str) -> pa.Schema:
+    """The schema of the usable rows: the file's number, the line, the table's columns and a visit's hash, `mark`."""
+    fields = [("file", pa.int32()), ("line", pa.int64())]
+    fields += [(column.name, column.type.arrow) for column in TABLES[kind]]
+    if kind == "visits":
+        fields.append(("mark", pa.int64()))
+    return pa.schema(fields)
+
+
+def stored_schema(kind: str) -> pa.Schema:
+    """The schema of the rows that an engine holds. A visit also has its `v1_mark`: see visit_hashes.py."""
+    schema = arrow_schema(kind)
+    return schema.append(pa.field("v1_mark", pa.int64())) if kind == "visits" else schema
+
+
+def stored_name(kind: str) -> str:
+    """The name of the engine's table of rows as they were read. The view named `kind` selects the usable ones."""
+    return f"stored_{kind}"
