@@ -1,92 +1,130 @@
-"""ARTF calls on one core with 100 tiers, beside grpcio servers that return a fixed answer."""
+"""Measures ARTF calls on one core with 100 tiers, beside grpcio servers that return a fixed answer."""
 
 import json
-import socket
-from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from statistics import median
 
 from cyclopts import App
 from google.protobuf import json_format
 from msgspec.structs import replace
 
-from benchmarks.grpc_load import Result, run_calls
-from benchmarks.harness import bidscore, machine, ratios, spread, started, take_client_core
-from benchmarks.paper_model import DOMAINS, paper_store
-from benchmarks.traffic import Traffic, campaign_name
-from bidscore.artf.schema import METHOD, SERVICE, RTBRequest
+from benchmarks.grpc_load import CallsResult, run_calls
+from benchmarks.grpc_peers import METHOD_PATH, QUEUE_MODE
+from benchmarks.harness import describe_machine, take_client_core
+from benchmarks.paper_model import MIN_PAPER_EXAMPLES, paper_store, paper_traffic
+from benchmarks.servers import free_port, running_server, serve_arguments
+from benchmarks.tables import median_and_range, print_header, print_row, ratio_by_round
+from benchmarks.traffic import CAMPAIGNS, Traffic, campaign_name
+from bidscore.artf.schema import Lifecycle, RTBRequest
 from bidscore.store.manifest import Rule, Tier
 
 app = App(help=__doc__)
 
-_OURS = "bidscore"
-_MODES = ("asyncio", "uvloop", "1", "4", "16", "queue")
+_PEER_MODES = ("asyncio", "uvloop", "1", "4", "16", QUEUE_MODE)
 _TIERS = 100
-_IN_FLIGHT = 32
-_MAX_IN_FLIGHT = 100
-_HOSTS_RATE = 1000
-_PATH = f"/{SERVICE}/{METHOD}"
+_TIER_PERCENTILE = 90
+_IN_FLIGHT_AT_PEAK = 32
+_FIXED_RATE = 1000  # calls a second, at which latency is measured
+_MAX_IN_FLIGHT_AT_FIXED_RATE = 100
 # A `user` of 200 bytes, which stands for the fields of a real request that our schema leaves out.
 _SKIPPED_FIELDS = b"\x32\xc8\x01\x0a\xc5\x01" + b"u" * 197
 
 
+@dataclass(frozen=True)
+class _Contender:
+    """A server, and its results in each round. `mode` is a peer's, and None for bidscore."""
+
+    name: str
+    port: int
+    mode: str | None = None
+    at_peak: list[CallsResult] = field(default_factory=list)
+    at_fixed_rate: list[CallsResult] = field(default_factory=list)
+
+    @property
+    def peak_rates(self) -> list[float]:
+        return [result.answers_per_second for result in self.at_peak]
+
+
 @app.default
-def main(*, rounds: int = 7, calls: int = 6000, modes: tuple[str, ...] = _MODES) -> None:
-    """The store has 1,000 campaigns, and a hundred of them have a tier at the 90th percentile."""
-    store = paper_store(1000, 9760)
-    rules = {campaign_name(10 * each): Rule(tiers=[Tier(90, f"deal-{each}")]) for each in range(_TIERS)}
-    version = store.commit(lambda now: replace(now, rules=rules), publish=False).version
-    traffic = Traffic(DOMAINS.read_text().split())
+def main(*, rounds: int = 7, calls: int = 6000, modes: tuple[str, ...] = _PEER_MODES) -> None:
+    """Measure each server's peak rate, and its latency at a fixed rate.
+
+    The store has 1,000 campaigns, and a hundred of them have a tier at the 90th percentile.
+
+    Args:
+        rounds: How often each server is measured.
+        calls: The calls in each measurement of the peak rate.
+        modes: The peers, as benchmarks.grpc_peers names them.
+    """
+    store = paper_store(CAMPAIGNS, MIN_PAPER_EXAMPLES)
+    version = store.commit(lambda manifest: replace(manifest, rules=_tier_rules()), publish=False).version
+    traffic = paper_traffic()
     core = take_client_core()
-    at_peak = defaultdict(list)
-    at_hosts_rate = defaultdict(list)
     with ExitStack() as servers:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            ports = {_OURS: probe.getsockname()[1]}
+        ours = _Contender("bidscore", free_port())
         # With this budget no call is late, so every one is scored.
-        flags = (f"--version={version}", f"--grpc-port={ports[_OURS]}", "--bid-budget-ms=10000")
-        servers.enter_context(started(bidscore(store.root, *flags), core))
+        flags = (f"--version={version}", f"--grpc-port={ours.port}", "--bid-budget-ms=10000")
+        servers.enter_context(running_server(serve_arguments(store.root, *flags), core))
+        peers = []
         for mode in modes:
-            name = f"A fixed answer, {mode}" + " threads" * mode.isdigit()
-            ports[name] = servers.enter_context(started(["-m", "benchmarks.grpc_peers", mode], core, ready=None)).port
-        for number in range(rounds + 1):
-            messages = _messages(traffic, calls)
-            for name, port in ports.items():
-                peak = run_calls(port, _PATH, messages, _IN_FLIGHT)
-                if number:  # the first round only pages the tables in
-                    at_peak[name].append(peak)
-            messages = _messages(traffic, _HOSTS_RATE)
-            for name, port in ports.items():
-                at_hosts_rate[name].append(run_calls(port, _PATH, messages, _MAX_IN_FLIGHT, _HOSTS_RATE))
-    _show(at_peak, at_hosts_rate)
+            server = servers.enter_context(running_server(["-m", "benchmarks.grpc_peers", mode], core, probe=None))
+            mode_name = f"{mode} threads" if mode.isdigit() else mode
+            peers.append(_Contender(f"A fixed answer, {mode_name}", server.port, mode))
+        _measure([ours, *peers], traffic, rounds, calls)
+    _print_results(ours, peers)
+
+
+def _tier_rules() -> dict[str, Rule]:
+    step = CAMPAIGNS // _TIERS
+    return {campaign_name(step * tier): Rule(tiers=[Tier(_TIER_PERCENTILE, f"deal-{tier}")]) for tier in range(_TIERS)}
+
+
+def _measure(contenders: list[_Contender], traffic: Traffic, rounds: int, calls: int) -> None:
+    for round_number in range(rounds + 1):
+        messages = _messages(traffic, calls)
+        for contender in contenders:
+            result = run_calls(contender.port, METHOD_PATH, messages, _IN_FLIGHT_AT_PEAK)
+            if round_number > 0:  # the first round only brings the tables into memory
+                contender.at_peak.append(result)
+        messages = _messages(traffic, _FIXED_RATE)
+        for contender in contenders:
+            result = run_calls(contender.port, METHOD_PATH, messages, _MAX_IN_FLIGHT_AT_FIXED_RATE, _FIXED_RATE)
+            contender.at_fixed_rate.append(result)
 
 
 def _messages(traffic: Traffic, count: int) -> list[bytes]:
+    """Wrap new bid requests in ARTF's protobuf message."""
     messages = []
     for body in traffic.bodies(count):
         request = json.loads(body)
-        del request["regs"], request["tmax"]
-        call = RTBRequest(id=request["id"], lifecycle=1)
+        del request["regs"]
+        del request["tmax"]
+        call = RTBRequest(id=request["id"], lifecycle=Lifecycle.LIFECYCLE_PUBLISHER_BID_REQUEST.value)
         json_format.ParseDict(request, call.bid_request, ignore_unknown_fields=True)
         call.bid_request.MergeFromString(_SKIPPED_FIELDS)
         messages.append(call.SerializeToString())
     return messages
 
 
-def _show(at_peak: dict[str, list[Result]], at_hosts_rate: dict[str, list[Result]]) -> None:
-    rates = {name: [result.rate for result in results] for name, results in at_peak.items()}
-    fastest = max(
-        (name for name in rates if name != _OURS and "queue" not in name), key=lambda name: median(rates[name])
-    )
-    print(f"{machine()}\n\n| | Calls a second | Times grpcio's best mode | p95 ms at {_HOSTS_RATE:,} a second |")
-    print("|---|---|---|---|")
-    for name, each in rates.items():
-        p95 = spread([result.p95 for result in at_hosts_rate[name]], ".1f")
-        print(f"| {name} | {spread(each)} | {ratios(each, rates[fastest])} | {p95} |")
-    for title, results in (("At the peak", at_peak[_OURS]), ("At the fixed rate", at_hosts_rate[_OURS])):
-        sizes = [size for result in results for size in result.sizes]
-        tagged = sum(size > min(sizes) for size in sizes) / len(sizes)
-        print(f"{title}, {tagged:.1%} of our answers had deals, and {sizes.count(0)} calls failed.")
+def _print_results(ours: _Contender, peers: list[_Contender]) -> None:
+    grpcio_peers = [peer for peer in peers if peer.mode != QUEUE_MODE]
+    fastest = max(grpcio_peers, key=lambda peer: median(peer.peak_rates))
+    print(describe_machine())
+    print_header("", "Calls a second", "Times grpcio's best mode", f"p95 ms at {_FIXED_RATE:,} a second")
+    for contender in (ours, *peers):
+        print_row(
+            contender.name,
+            median_and_range(contender.peak_rates),
+            ratio_by_round(contender.peak_rates, fastest.peak_rates),
+            median_and_range([result.p95_ms for result in contender.at_fixed_rate], ".1f"),
+        )
+    for title, results in (("At the peak", ours.at_peak), ("At the fixed rate", ours.at_fixed_rate)):
+        sizes = [size for result in results for size in result.answer_sizes]
+        # An answer with no deal is the shortest, and a failed call has none.
+        size_without_deals = min((size for size in sizes if size), default=0)
+        share_with_deals = sum(size > size_without_deals for size in sizes) / len(sizes)
+        print(f"{title}, {share_with_deals:.1%} of our answers had deals, and {sizes.count(0)} calls failed.")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
-"""The ClickGraph paper's Table 1, with average precision, two more baselines, and intervals resampled by session."""
+"""Rebuilds the ClickGraph paper's Table 1, with average precision, more baselines, and intervals over sessions."""
 
 import argparse
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import machine
+from benchmarks.harness import describe_machine
 from benchmarks.session_baselines import Baselines
-from bidscore.arrays import Floats
+from benchmarks.tables import print_header, print_row, with_range
+from bidscore.arrays import Float64s, Floats
 from bidscore.scoring.model import Model
 from bidscore.scoring.sessions import SiteModel
 from bidscore.store.versions import Store
@@ -20,87 +22,153 @@ from bidscore_training.clickgraph.fit import Options
 from bidscore_training.clickgraph.views import Views, read_views
 from bidscore_training.logs.workspace import workspace
 
-OURS, PAPER, PLAIN = "ClickGraph, ours", "ClickGraph, the paper's", "LSTM without graph"
+_OURS = "ClickGraph, ours"
+_PAPER = "ClickGraph, the paper's"
+_PLAIN_LSTM = "LSTM without graph"
+_HISTORY_TREES = "XGBoost on history"
+_ONE_HOT_TREES = "XGBoost one-hot"
+_DEEPWALK_TREES = "XGBoost on DeepWalk"
+_COMPARED_PAIRS = ((_OURS, _HISTORY_TREES), (_OURS, _PAPER), (_PAPER, _PLAIN_LSTM), (_DEEPWALK_TREES, _ONE_HOT_TREES))
+
+_SITE = "shop"
 _RESAMPLES = 200
+_PAPER_THRESHOLD = 0.5
+_FORM_FILL_ONLY = (1, 0, 0)  # weights of the three tasks
 
 
-def resampled(scores: Floats, test: Views) -> Floats:
-    """AUC and average precision on the test views, then on each resample. Every model gets the same resamples."""
-    random, sessions, labels = np.random.default_rng(0), int(test.first.sum()), test.converted.astype(float)
-    weights = [np.ones(sessions), *(random.multinomial(sessions, [1 / sessions] * sessions) for _ in range(_RESAMPLES))]
-    counts = ((scores, labels * each[test.session], (1 - labels) * each[test.session]) for each in weights)
-    return np.array([(metrics.auc(*each), metrics.average_precision(*each)) for each in counts])
+class _Result(NamedTuple):
+    """A model's chance of a form fill for each test view, and the threshold that validation chose for it."""
+
+    scores: Floats
+    threshold: float
 
 
-def interval(values: Floats, form: str = ".3f") -> str:
-    low, high = np.quantile(values[1:], [0.025, 0.975])
-    return f"{values[0]:{form}} ({low:{form}} to {high:{form}})"
+class _Ranking(NamedTuple):
+    """Each array has the figure for the test sessions first, and then one for each resample of them."""
 
-
-def report(results: dict[str, tuple[Floats, float]], test: Views) -> None:
-    """`results` has each model's test scores, and its threshold from the validation sessions."""
-    ranked, labels = {name: resampled(scores, test) for name, (scores, _) in results.items()}, test.converted * 1.0
-    print("\n| Model | AUC | Average precision | F1 | Accuracy | Precision | Recall | FN rate | F1, tuned |")
-    print("|---" * 9 + "|")
-    for name, (scores, threshold) in results.items():
-        half, tuned = (metrics.at_threshold(scores, labels, at) for at in (0.5, threshold))
-        plain = " | ".join(f"{value:.3f}" for value in (*half.values(), 1 - half["recall"], tuned["f1"]))
-        print(f"| {name} | {interval(ranked[name][:, 0])} | {interval(ranked[name][:, 1])} | {plain} |")
-    print("\n| Difference | AUC | Average precision |\n|---|---|---|")
-    for first, second in (
-        (OURS, "XGBoost on history"),
-        (OURS, PAPER),
-        (PAPER, PLAIN),
-        ("XGBoost on DeepWalk", "XGBoost one-hot"),
-    ):
-        if first not in ranked or second not in ranked:
-            continue
-        gain = ranked[first] - ranked[second]
-        print(f"| {first} less {second} | {interval(gain[:, 0], '+.4f')} | {interval(gain[:, 1], '+.4f')} |")
+    auc: Float64s
+    average_precision: Float64s
 
 
 def main() -> None:
+    """Fit every model on the training file, and print its figures on the test file."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument(
-        "--artifacts", type=Path, help="a store whose site `shop` was trained on TRAIN with default flags"
+        "--artifacts", type=Path, help=f"a store whose site `{_SITE}` was trained on TRAIN with default flags"
     )
     parser.add_argument("--brief", action="store_true", help="leave out the paper's models and its baselines")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     with workspace() as space:
-        views, test = read_views(space, [given.train])[0], read_views(space, [given.test])[0]
-    is_held = views.held_out(VALIDATION_SHARE, 0)[views.session]
-    held = views.only(is_held)
-    baselines = Baselines([views.only(~is_held), held, test])
-    print(machine(), flush=True)
-    results = {"Majority class": (np.zeros(len(test.page)), 0.5)}
-    methods = {"Page rate": baselines.page_rate, "XGBoost on history": baselines.history}
-    if not given.brief:
-        methods |= {"XGBoost one-hot": baselines.one_hot, "XGBoost on DeepWalk": baselines.deepwalk}
-    for name, method in methods.items():
-        on_held, on_test = method()
-        results[name] = on_test, metrics.best_threshold(on_held, held.converted * 1.0)
-    print(f"Markov chain: hit@1 {baselines.markov_hit_at_1():.3f}")
-    print(f"The same page again: hit@1 {baselines.staying_hit_at_1():.3f}")
-    print(f"Page median: log-dwell MAE {baselines.median_dwell_error():.3f}")
+        train, _ = read_views(space, [arguments.train])
+        test, _ = read_views(space, [arguments.test])
+    print(describe_machine(), flush=True)
+    results = _run_baselines(train, test, brief=arguments.brief)
+
     threads = usable_cores()
-    networks = {PLAIN: Options("paper", (1, 0, 0), threads=threads), PAPER: Options("paper", threads=threads)}
     with tempfile.TemporaryDirectory() as folder:
-        for name, options in (({} if given.brief else networks) | {OURS: Options(threads=threads)}).items():
-            if name == OURS and given.artifacts:
-                model = Model.open(Store(given.artifacts)).site("shop")
-            else:
-                store = Store(Path(folder))
-                model = SiteModel(store, build_site(store, "shop", views, None, options, None), "cpu")
-            predictions = predict(model, test)
-            results[name], found = (predictions.form_fill, model.site.threshold), measure(predictions, test, 0.5)
-            if name != PLAIN:
-                print(
-                    f"{name}: hit@1 {found['next_page_hit_at_1']:.3f}, log-dwell MAE {found['log_dwell_mae']:.3f}",
-                    flush=True,
-                )
-    report(results, test)
+        store = Store(Path(folder))
+        if not arguments.brief:
+            lstm = _train_network(store, train, Options("paper", _FORM_FILL_ONLY, threads=threads))
+            results[_PLAIN_LSTM] = _Result(predict(lstm, test).form_fill, lstm.site.threshold)
+            paper = _train_network(store, train, Options("paper", threads=threads))
+            results[_PAPER] = _test_all_tasks(_PAPER, paper, test)
+        if arguments.artifacts:
+            ours = Model.open(Store(arguments.artifacts)).site(_SITE)
+        else:
+            ours = _train_network(store, train, Options(threads=threads))
+        results[_OURS] = _test_all_tasks(_OURS, ours, test)
+    _print_tables(results, test)
+
+
+def _run_baselines(train: Views, test: Views, *, brief: bool) -> dict[str, _Result]:
+    """Print the baselines' figures for next page and dwell, and return their results for form fill."""
+    is_validation = train.held_out(VALIDATION_SHARE, seed=0)[train.session]
+    validation = train.only(is_validation)
+    baselines = Baselines(train.only(~is_validation), validation, test)
+    methods = {"Page rate": baselines.page_rate, _HISTORY_TREES: baselines.trees_on_history}
+    if not brief:
+        methods[_ONE_HOT_TREES] = baselines.trees_on_one_hot
+        methods[_DEEPWALK_TREES] = baselines.trees_on_deepwalk
+    results = {"Majority class": _Result(np.zeros(len(test.page)), _PAPER_THRESHOLD)}
+    for name, method in methods.items():
+        scores = method()
+        threshold = metrics.best_threshold(scores.validation, validation.converted.astype(float))
+        results[name] = _Result(scores.test, threshold)
+    print(f"Markov chain: hit@1 {baselines.markov_hit_at_1():.3f}")
+    print(f"The same page again: hit@1 {baselines.same_page_hit_at_1():.3f}")
+    print(f"Page median: log-dwell MAE {baselines.median_dwell_error():.3f}")
+    return results
+
+
+def _train_network(store: Store, train: Views, options: Options) -> SiteModel:
+    site = build_site(store, _SITE, train, links=None, options=options, miss_cost=None)
+    return SiteModel(store, site, "cpu")
+
+
+def _test_all_tasks(name: str, model: SiteModel, test: Views) -> _Result:
+    """Print a network's figures for next page and dwell, and return its result for form fill."""
+    predictions = predict(model, test)
+    figures = measure(predictions, test, _PAPER_THRESHOLD)
+    hit_at_1 = figures["next_page_hit_at_1"]
+    print(f"{name}: hit@1 {hit_at_1:.3f}, log-dwell MAE {figures['log_dwell_mae']:.3f}", flush=True)
+    return _Result(predictions.form_fill, model.site.threshold)
+
+
+def _print_tables(results: dict[str, _Result], test: Views) -> None:
+    rankings = {name: _resampled_ranking(result.scores, test) for name, result in results.items()}
+    labels = test.converted.astype(float)
+    print_header("Model", "AUC", "Average precision", "F1", "Accuracy", "Precision", "Recall", "FN rate", "F1, tuned")
+    for name, result in results.items():
+        fixed = metrics.at_threshold(result.scores, labels, _PAPER_THRESHOLD)
+        tuned = metrics.at_threshold(result.scores, labels, result.threshold)
+        figures = (
+            fixed["f1"],
+            fixed["accuracy"],
+            fixed["precision"],
+            fixed["recall"],
+            1 - fixed["recall"],
+            tuned["f1"],
+        )
+        print_row(
+            name,
+            _with_interval(rankings[name].auc, ".3f"),
+            _with_interval(rankings[name].average_precision, ".3f"),
+            *(f"{figure:.3f}" for figure in figures),
+        )
+
+    print_header("Difference", "AUC", "Average precision")
+    for first, second in _COMPARED_PAIRS:
+        if first in rankings and second in rankings:
+            print_row(
+                f"{first} less {second}",
+                _with_interval(rankings[first].auc - rankings[second].auc, "+.4f"),
+                _with_interval(rankings[first].average_precision - rankings[second].average_precision, "+.4f"),
+            )
+
+
+def _resampled_ranking(scores: Floats, test: Views) -> _Ranking:
+    """Measure the scores on the test sessions and on resamples of them. Every model gets the same resamples."""
+    random = np.random.default_rng(0)
+    sessions = test.session_count
+    resamples = [random.multinomial(sessions, [1 / sessions] * sessions) for _ in range(_RESAMPLES)]
+    labels = test.converted.astype(float)
+    aucs = []
+    average_precisions = []
+    for session_weights in (np.ones(sessions), *resamples):
+        view_weights = session_weights[test.session]
+        positives = labels * view_weights
+        negatives = (1 - labels) * view_weights
+        aucs.append(metrics.auc(scores, positives, negatives))
+        average_precisions.append(metrics.average_precision(scores, positives, negatives))
+    return _Ranking(np.array(aucs), np.array(average_precisions))
+
+
+def _with_interval(figures: Float64s, number_format: str) -> str:
+    """Write the first figure, with the 95% interval of the resamples' figures that follow it."""
+    low, high = np.quantile(figures[1:], [0.025, 0.975])
+    return with_range(figures[0], low, high, number_format)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """Measures a store's answers over HTTP on a labelled CSV file, with scikit-learn's metrics in place of our own."""
 
-import csv
-import gzip
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import datetime
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,110 +13,145 @@ import numpy as np
 from cyclopts import App
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from benchmarks.harness import bidscore, started
-from bidscore.arrays import Floats
+from benchmarks.csv_rows import Row, read_rows
+from benchmarks.servers import serving_client
+from bidscore.arrays import Float64s, Int64s
 from bidscore.features.pages import page_key
 
 app = App(help=__doc__)
 
-
-def rows(path: Path) -> list[dict[str, str]]:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-@contextmanager
-def client(artifacts: Path) -> Iterator[httpx.Client]:
-    flags = ("--bid-budget-ms", "10000", "--session-budget-ms", "10000", "--batch-budget-ms", "10000")
-    with started(bidscore(artifacts, *flags)) as server, httpx.Client(base_url=server.url, timeout=60) as opened:
-        yield opened
+# The server's limits.
+_MAX_BATCH_REQUESTS = 1000
+_MAX_BATCH_SCORES = 100_000
+_MAX_NEXT_PAGES = 100
 
 
-class Quality(NamedTuple):
-    """One campaign's figures. `predicted_lift` is the mean lift that was served for the top 1%."""
+class ServedQuality(NamedTuple):
+    """One campaign's figures. `lift` is the true lift of the top 1%, and `predicted_lift` the mean that was served."""
 
     auc: float
     lift: float
     predicted_lift: float
 
 
-def campaign_qualities(artifacts: Path, examples: Sequence[dict[str, str]]) -> list[Quality]:
-    labelled = defaultdict(list)
-    for row in examples:
-        labelled[row["campaign"]].append((row["domain"], int(row["converted"])))
-    domains = list({row["domain"] for row in examples})
-    size = min(1000, 100_000 // len(labelled))
-    lifts = {}
-    with client(artifacts) as http:
-        for start in range(0, len(domains), size):
-            some = domains[start : start + size]
-            batch = {"requests": [{"id": "r", "imp": [{"id": "1"}], "site": {"domain": domain}} for domain in some]}
-            answer = http.post("/v1/score/batch", params={"campaigns": ",".join(labelled)}, json=batch)
-            for domain, result in zip(some, answer.raise_for_status().json()["results"], strict=True):
-                lifts[domain] = {score["campaign"]: score["lift"] for score in result["scores"]}
-    return [
-        _quality(*np.array([(lifts[domain][campaign], label) for domain, label in found]).T)
-        for campaign, found in labelled.items()
-    ]
+class _ViewResult(NamedTuple):
+    """The answer for one page view beside what happened. The last view of a session has no next page to be right on."""
 
-
-def _quality(lifts: Floats, labels: Floats) -> Quality:
-    places = len(lifts) / 100
-    top = np.sort(lifts)[-int(np.ceil(places)) :]
-    above = lifts > top[0]
-    hits = labels[above].sum() + (places - above.sum()) * labels[lifts == top[0]].mean()
-    return Quality(roc_auc_score(labels, lifts), hits / places / labels.mean(), float(top.mean()))
+    form_fill_probability: float
+    converted: bool
+    next_page_is_right: bool | None
 
 
 @app.command
 def campaigns(artifacts: Path, examples: Path) -> None:
-    """Mean AUC and lift at 1% over campaigns."""
-    qualities = campaign_qualities(artifacts, rows(examples))
-    mean = Quality(*np.mean(qualities, axis=0))
+    """Measure the mean AUC and lift at 1% over the campaigns."""
+    qualities = campaign_qualities(artifacts, read_rows(examples))
+    mean = mean_quality(qualities)
     print(f"{len(qualities)} campaigns: mean AUC {mean.auc:.4f}, mean lift at 1% {mean.lift:.2f}")
 
 
 @app.command
 def sessions(artifacts: Path, events: Path, *, site: str) -> None:
-    """Form fill and next page, with one request for every view."""
-    by_session, labels, chances, hits = defaultdict(list), [], [], []
-    for row in rows(events):
-        by_session[row["session_id"]].append(row)
-    with client(artifacts) as http:
-        for views in by_session.values():
-            history: list[dict[str, Any]] = []
-            for view, following in zip(views, [*views[1:], None], strict=True):
-                history.append({"page": view["page"]})
-                answer = (
-                    http.post(f"/v1/sites/{site}/predict", json={"events": history, "top": 1}).raise_for_status().json()
-                )
-                labels.append(int(view["converted"]))
-                chances.append(answer["form_fill"]["probability"])
-                history[-1]["converted"] = bool(labels[-1])
-                if following:
-                    hits.append([each["page"] for each in answer["next_pages"]] == [page_key(following["page"])])
-                    left, came = (datetime.fromisoformat(each["timestamp"]) for each in (following, view))
-                    history[-1]["dwell_seconds"] = (left - came).total_seconds()
-    print(f"AUC {roc_auc_score(labels, chances):.4f}, average precision {average_precision_score(labels, chances):.4f}")
-    print(
-        f"Next page hit@1 {np.mean(hits):.4f}; mean probability {np.mean(chances):.5f}, true rate {np.mean(labels):.5f}"
-    )
+    """Measure form fill and next page, with one request for every view."""
+    views_by_session = defaultdict(list)
+    for row in read_rows(events):
+        views_by_session[row["session_id"]].append(row)
+    with serving_client(artifacts) as client:
+        results = [result for views in views_by_session.values() for result in _replay_session(client, site, views)]
+
+    labels = [result.converted for result in results]
+    probabilities = [result.form_fill_probability for result in results]
+    hits = [result.next_page_is_right for result in results if result.next_page_is_right is not None]
+    auc = roc_auc_score(labels, probabilities)
+    print(f"AUC {auc:.4f}, average precision {average_precision_score(labels, probabilities):.4f}")
+    print(f"Next page hit@1 {np.mean(hits):.4f}")
+    print(f"Mean probability {np.mean(probabilities):.5f}, true rate {np.mean(labels):.5f}")
 
 
 @app.command
 def links(artifacts: Path, links: Path, *, site: str) -> None:
     """Ask about every page, and count the predicted pages that it does not link to."""
-    linked: dict[str, set[str]] = defaultdict(set)
-    for row in rows(links):
-        linked[page_key(row["source"])].add(page_key(row["target"]))
-        linked[page_key(row["target"])] |= set()
-    predicted = outside = 0
-    with client(artifacts) as http:
-        for page, allowed in linked.items():
-            answer = http.post(f"/v1/sites/{site}/predict", json={"events": [{"page": page}], "top": 100})
-            pages = {each["page"] for each in answer.raise_for_status().json()["next_pages"]}
-            predicted, outside = predicted + len(pages), outside + len(pages - allowed)
-    print(f"{len(linked):,} pages, {predicted:,} predictions, {outside} outside the links")
+    targets_by_page: dict[str, set[str]] = {}
+    for row in read_rows(links):
+        target = page_key(row["target"])
+        targets_by_page.setdefault(page_key(row["source"]), set()).add(target)
+        targets_by_page.setdefault(target, set())  # a page with no links of its own is asked about too
+    predicted = 0
+    outside = 0
+    with serving_client(artifacts) as client:
+        for page, targets in targets_by_page.items():
+            answer = _predict(client, site, [{"page": page}], top=_MAX_NEXT_PAGES)
+            next_pages = {next_page["page"] for next_page in answer["next_pages"]}
+            predicted += len(next_pages)
+            outside += len(next_pages - targets)
+    print(f"{len(targets_by_page):,} pages, {predicted:,} predictions, {outside} outside the links")
+
+
+def campaign_qualities(artifacts: Path, examples: Sequence[Row]) -> list[ServedQuality]:
+    """Serve the store, and measure each campaign on its own examples."""
+    examples_by_campaign = defaultdict(list)
+    for row in examples:
+        examples_by_campaign[row["campaign"]].append(row)
+    domains = list({row["domain"] for row in examples})
+    lifts_by_domain = _fetch_lifts(artifacts, domains, list(examples_by_campaign))
+    qualities = []
+    for campaign, rows in examples_by_campaign.items():
+        lifts = np.array([lifts_by_domain[row["domain"]][campaign] for row in rows])
+        labels = np.array([int(row["converted"]) for row in rows])
+        qualities.append(_measure(lifts, labels))
+    return qualities
+
+
+def mean_quality(qualities: Sequence[ServedQuality]) -> ServedQuality:
+    """Average each figure over the campaigns."""
+    return ServedQuality(*np.mean(qualities, axis=0))
+
+
+def _fetch_lifts(artifacts: Path, domains: list[str], campaign_names: list[str]) -> dict[str, dict[str, float]]:
+    """Fetch the lifts, by domain and then by campaign."""
+    batch_size = min(_MAX_BATCH_REQUESTS, _MAX_BATCH_SCORES // len(campaign_names))
+    query = {"campaigns": ",".join(campaign_names)}
+    lifts = {}
+    with serving_client(artifacts) as client:
+        for start in range(0, len(domains), batch_size):
+            batch = domains[start : start + batch_size]
+            requests = [{"id": "r", "imp": [{"id": "1"}], "site": {"domain": domain}} for domain in batch]
+            answer = client.post("/v1/score/batch", params=query, json={"requests": requests}).raise_for_status().json()
+            for domain, result in zip(batch, answer["results"], strict=True):
+                lifts[domain] = {score["campaign"]: score["lift"] for score in result["scores"]}
+    return lifts
+
+
+def _measure(lifts: Float64s, labels: Int64s) -> ServedQuality:
+    top_size = len(lifts) / 100
+    top_lifts = np.sort(lifts)[-math.ceil(top_size) :]
+    cutoff = top_lifts[0]
+    is_above = lifts > cutoff
+    # Examples that tie at the cutoff fill the rest of the top 1% at their mean rate.
+    tied_positives = (top_size - is_above.sum()) * labels[lifts == cutoff].mean()
+    top_rate = (labels[is_above].sum() + tied_positives) / top_size
+    return ServedQuality(roc_auc_score(labels, lifts), top_rate / labels.mean(), float(top_lifts.mean()))
+
+
+def _replay_session(client: httpx.Client, site: str, views: list[Row]) -> Iterator[_ViewResult]:
+    """Ask about each view in turn. A view's outcome and dwell are sent only with the views after it."""
+    events: list[dict[str, Any]] = []
+    for view, next_view in zip_longest(views, views[1:]):
+        event: dict[str, Any] = {"page": view["page"]}
+        events.append(event)
+        answer = _predict(client, site, events, top=1)
+        event["converted"] = bool(int(view["converted"]))
+        next_page_is_right = None
+        if next_view:
+            predicted_pages = [next_page["page"] for next_page in answer["next_pages"]]
+            next_page_is_right = predicted_pages == [page_key(next_view["page"])]
+            dwell = datetime.fromisoformat(next_view["timestamp"]) - datetime.fromisoformat(view["timestamp"])
+            event["dwell_seconds"] = dwell.total_seconds()
+        yield _ViewResult(answer["form_fill"]["probability"], event["converted"], next_page_is_right)
+
+
+def _predict(client: httpx.Client, site: str, events: list[dict[str, Any]], top: int) -> dict[str, Any]:
+    return client.post(f"/v1/sites/{site}/predict", json={"events": events, "top": top}).raise_for_status().json()
 
 
 if __name__ == "__main__":

@@ -1,80 +1,95 @@
-"""Campaigns from seeds, from outcomes and from both, with scores fetched over HTTP."""
+"""Measures campaigns that are trained from seeds, from outcomes and from both, with scores fetched over HTTP."""
 
-import csv
-import gzip
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from cyclopts import App
 
-from benchmarks.bench_quality import Quality, campaign_qualities, rows
-from benchmarks.harness import machine, run_command
-from bidscore.arrays import Floats
+from benchmarks.bench_quality import ServedQuality, campaign_qualities, mean_quality
+from benchmarks.csv_rows import Row, read_rows, write_rows
+from benchmarks.harness import describe_machine, run_command
+from benchmarks.tables import print_header, print_row, with_range
 from bidscore_training.campaigns.validation import MIN_POSITIVES
 
 app = App(help=__doc__)
-Row = dict[str, str]
+
+_Qualities = list[ServedQuality]  # one for each campaign
 
 _TUNING_BRIEFS = Path(__file__).with_name("tuning_briefs.csv")
+_TEXT_CACHE = Path("training", "text")  # within a store
 _NEGATIVES_PER_POSITIVE = 60
 _TRAINING_POSITIVES = 160
 _TEST_POSITIVES = 100
 _SEED_DOMAINS = 5
+_STANDARD_ERRORS_FOR_95 = 1.96
 
 
-class Trials:
-    """Trains campaigns on copies of one checkpoint, and measures each model on the test file."""
+class _Trials:
+    """Trains campaigns on copies of one embedding, and measures each model on the test file."""
 
     def __init__(self, data: Path, work: Path) -> None:
         self._work = work
-        self._test = rows(data / "examples_test.csv.gz")
-        run_command("train", "embeddings", data / "visits.csv.gz", "--max-gap=none", "--artifacts", work / "start")
+        self._base_store = work / "base"
+        self._test_examples = read_rows(data / "examples_test.csv.gz")
+        run_command("train", "embeddings", data / "visits.csv.gz", "--max-gap=none", "--artifacts", self._base_store)
 
-    def measure(self, *flags: str, seeds: Sequence[Row] = (), examples: Sequence[Row] = ()) -> Floats:
-        """A row for each campaign, with the fields of Quality."""
-        store = Path(shutil.copytree(self._work / "start", self._work / "store"))
-        for name, table in (("seeds", seeds), ("examples", examples)):
-            if table:
-                flags += (f"--{name}", str(write_rows(self._work / f"{name}.csv.gz", table)))
-        run_command("train", "campaigns", *flags, "--artifacts", store)
-        qualities = campaign_qualities(store, self._test)
-        if (store / "training" / "text").exists():
-            shutil.copytree(store / "training" / "text", self._work / "start/training/text", dirs_exist_ok=True)
+    def measure(self, *flags: str, seeds: Sequence[Row] = (), examples: Sequence[Row] = ()) -> _Qualities:
+        """Train with these flags on the seeds, the examples or both, and measure each campaign."""
+        store = Path(shutil.copytree(self._base_store, self._work / "store"))
+        inputs: list[object] = []
+        if seeds:
+            inputs += ["--seeds", write_rows(self._work / "seeds.csv.gz", seeds)]
+        if examples:
+            inputs += ["--examples", write_rows(self._work / "examples.csv.gz", examples)]
+        run_command("train", "campaigns", *flags, *inputs, "--artifacts", store)
+        qualities = campaign_qualities(store, self._test_examples)
+        # Later trials reuse the text model's vectors of the domains' names, which are slow to work out.
+        if (store / _TEXT_CACHE).exists():
+            shutil.copytree(store / _TEXT_CACHE, self._base_store / _TEXT_CACHE, dirs_exist_ok=True)
         shutil.rmtree(store)
-        return np.array(qualities)
+        return qualities
 
 
 @app.command
 def curve(data: Path, *, positives: tuple[int, ...] = (3, 10, 30, 160), text_model: str | None = None) -> None:
-    """Seeds alone, then a learning curve. DATA is the communities' folder, or one that `tuning-data` wrote."""
-    print(machine())
-    flags = ("--text-model", text_model) if text_model else ()
-    seeds = rows(data / "seeds.csv")
-    training = rows(data / "examples_train.csv.gz")
-    with tempfile.TemporaryDirectory() as work:
-        trials = Trials(data, Path(work))
-        print("\n| Seeds | AUC | Lift at 1% | Lift served for that 1% | Served over twice the true lift |")
-        print("|---|---|---|---|---|")
-        _seeds_line("A brief", trials.measure(*flags, seeds=[row for row in seeds if row["brief"]]))
-        _seeds_line("Five domains", trials.measure(seeds=[row for row in seeds if row["domain"]]))
-        alone = trials.measure(*flags, seeds=seeds)
-        _seeds_line("A brief and five domains", alone)
+    """Measure seeds alone, and then a learning curve.
 
-        print("\n| Positives | Seeds | Outcomes | Both | Both less the better, AUC | The same, lift |")
-        print("|---|---|---|---|---|---|")
-        print(f"| 0 | {_means(alone)} | none | {_means(alone)} | | |")
+    Args:
+        data: The communities' folder, or one that `tuning-data` wrote.
+        positives: The numbers of positive examples along the curve.
+        text_model: Passed on to `train campaigns`.
+    """
+    print(describe_machine())
+    flags = ("--text-model", text_model) if text_model else ()
+    seeds = read_rows(data / "seeds.csv")
+    training_examples = read_rows(data / "examples_train.csv.gz")
+    with tempfile.TemporaryDirectory() as work:
+        trials = _Trials(data, Path(work))
+        print_header("Seeds", "AUC", "Lift at 1%", "Lift served for that 1%", "Served over twice the true lift")
+        _print_seeds_row("A brief", trials.measure(*flags, seeds=[row for row in seeds if row["brief"]]))
+        _print_seeds_row("Five domains", trials.measure(seeds=[row for row in seeds if row["domain"]]))
+        from_seeds = trials.measure(*flags, seeds=seeds)
+        _print_seeds_row("A brief and five domains", from_seeds)
+
+        print_header("Positives", "Seeds", "Outcomes", "Both", "Both less the better, AUC", "The same, lift")
+        print_row(0, _auc_and_lift(from_seeds), "none", _auc_and_lift(from_seeds), "", "")
         for count in positives:
-            examples = list(_first_examples(training, count))
-            outcomes = trials.measure(examples=examples) if count >= MIN_POSITIVES else None
-            both = trials.measure(*flags, seeds=seeds, examples=examples)
-            peers = [alone] if outcomes is None else [alone, outcomes]
-            cells = [_means(alone), "skipped" if outcomes is None else _means(outcomes), _means(both)]
-            cells += [_lead(both, peers, "auc", "+.3f"), _lead(both, peers, "lift", "+.1f")]
-            print(f"| {count} | {' | '.join(cells)} |", flush=True)
+            examples = list(_first_examples(training_examples, count))
+            from_outcomes = trials.measure(examples=examples) if count >= MIN_POSITIVES else None
+            from_both = trials.measure(*flags, seeds=seeds, examples=examples)
+            rivals = [from_seeds, from_outcomes] if from_outcomes else [from_seeds]
+            print_row(
+                count,
+                _auc_and_lift(from_seeds),
+                _auc_and_lift(from_outcomes) if from_outcomes else "skipped",
+                _auc_and_lift(from_both),
+                _lead(from_both, rivals, lambda quality: quality.auc, "+.3f"),
+                _lead(from_both, rivals, lambda quality: quality.lift, "+.1f"),
+            )
 
 
 @app.command
@@ -83,72 +98,84 @@ def tuning_data(data: Path, output: Path) -> None:
 
     Their briefs are model-labelled, from the domains that each posts most.
     """
-    briefs = {row["visitor"]: row["brief"] for row in rows(_TUNING_BRIEFS)}
-    visits = sorted(rows(data / "visits.csv.gz"), key=lambda row: row["timestamp"])
-    links = defaultdict(list)
+    briefs = {row["visitor"]: row["brief"] for row in read_rows(_TUNING_BRIEFS)}
+    visits = sorted(read_rows(data / "visits.csv.gz"), key=lambda row: row["timestamp"])
+    domains_by_visitor = defaultdict(list)
     for row in visits:
-        links[row["visitor"]].append(row["domain"])
+        domains_by_visitor[row["visitor"]].append(row["domain"])
+    earlier_domains = {}
+    later_domains = {}
+    for campaign in briefs:
+        domains = domains_by_visitor[campaign]
+        half = len(domains) // 2
+        earlier_domains[campaign] = domains[:half]
+        later_domains[campaign] = domains[half:]
+    training_examples = list(_draw_examples(earlier_domains, _TRAINING_POSITIVES))
+
     output.mkdir(parents=True)
     write_rows(output / "visits.csv.gz", [row for row in visits if row["visitor"] not in briefs])
-    earlier = {name: links[name][: len(links[name]) // 2] for name in briefs}
-    later = {name: links[name][len(links[name]) // 2 :] for name in briefs}
-    training = list(_examples(earlier, _TRAINING_POSITIVES))
-    write_rows(output / "examples_train.csv.gz", training)
-    write_rows(output / "examples_test.csv.gz", list(_examples(later, _TEST_POSITIVES)))
-    seeds = []
-    for name, brief in briefs.items():
-        domains = dict.fromkeys(row["domain"] for row in training if (row["campaign"], row["converted"]) == (name, "1"))
-        seeds.append({"campaign": name, "brief": brief, "domain": ""})
-        seeds += [{"campaign": name, "brief": "", "domain": domain} for domain in list(domains)[:_SEED_DOMAINS]]
-    write_rows(output / "seeds.csv", seeds)
+    write_rows(output / "examples_train.csv.gz", training_examples)
+    write_rows(output / "examples_test.csv.gz", list(_draw_examples(later_domains, _TEST_POSITIVES)))
+    write_rows(output / "seeds.csv", list(_seed_rows(briefs, training_examples)))
 
 
-def write_rows(path: Path, table: Sequence[Row]) -> Path:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "wt", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(table[0]))
-        writer.writeheader()
-        writer.writerows(table)
-    return path
-
-
-def _examples(links: dict[str, list[str]], positives: int) -> Iterable[Row]:
-    """Each campaign's own links are its positives, and the others' are its negatives."""
+def _draw_examples(domains_by_campaign: dict[str, list[str]], positives: int) -> Iterator[Row]:
+    """Draw each campaign's positives from its own links, and its negatives from the other campaigns'."""
     random = np.random.default_rng(0)
-    for name, own in links.items():
-        others = [domain for other, theirs in links.items() if other != name for domain in theirs]
-        for converted, pool, count in (("1", own, positives), ("0", others, positives * _NEGATIVES_PER_POSITIVE)):
-            for at in random.choice(len(pool), count, replace=False):
-                yield {"campaign": name, "domain": pool[at], "converted": converted}
+
+    def draw(campaign: str, domains: list[str], count: int, converted: str) -> Iterator[Row]:
+        for index in random.choice(len(domains), count, replace=False):
+            yield {"campaign": campaign, "domain": domains[index], "converted": converted}
+
+    for campaign, own_domains in domains_by_campaign.items():
+        other_lists = [domains for name, domains in domains_by_campaign.items() if name != campaign]
+        other_domains = [domain for domains in other_lists for domain in domains]
+        yield from draw(campaign, own_domains, positives, converted="1")
+        yield from draw(campaign, other_domains, positives * _NEGATIVES_PER_POSITIVE, converted="0")
 
 
-def _first_examples(examples: Iterable[Row], positives: int) -> Iterable[Row]:
-    taken: Counter[tuple[str, str]] = Counter()
+def _seed_rows(briefs: dict[str, str], examples: list[Row]) -> Iterator[Row]:
+    """Give each campaign's brief, and the first few different domains among its positives."""
+    positives = [row for row in examples if row["converted"] == "1"]
+    for campaign, brief in briefs.items():
+        yield {"campaign": campaign, "brief": brief, "domain": ""}
+        domains = dict.fromkeys(row["domain"] for row in positives if row["campaign"] == campaign)
+        for domain in list(domains)[:_SEED_DOMAINS]:
+            yield {"campaign": campaign, "brief": "", "domain": domain}
+
+
+def _first_examples(examples: Iterable[Row], positives: int) -> Iterator[Row]:
+    """Keep each campaign's first so many positives, and its first negatives in proportion."""
+    seen: Counter[tuple[str, str]] = Counter()
     for row in examples:
-        kind = row["campaign"], row["converted"]
-        taken[kind] += 1
-        if taken[kind] <= positives * (1 if row["converted"] == "1" else _NEGATIVES_PER_POSITIVE):
+        group = (row["campaign"], row["converted"])
+        seen[group] += 1
+        limit = positives if row["converted"] == "1" else positives * _NEGATIVES_PER_POSITIVE
+        if seen[group] <= limit:
             yield row
 
 
-def _seeds_line(label: str, qualities: Floats) -> None:
-    mean = Quality(*qualities.mean(axis=0))
-    hopeful = sum(each.predicted_lift > 2 * each.lift for each in map(Quality._make, qualities))
-    cells = f"{mean.auc:.3f} | {mean.lift:.1f} | {mean.predicted_lift:.1f} | {hopeful} of {len(qualities)}"
-    print(f"| {label} | {cells} |", flush=True)
+def _print_seeds_row(label: str, qualities: _Qualities) -> None:
+    mean = mean_quality(qualities)
+    overstated = sum(quality.predicted_lift > 2 * quality.lift for quality in qualities)
+    figures = (f"{mean.auc:.3f}", f"{mean.lift:.1f}", f"{mean.predicted_lift:.1f}")
+    print_row(label, *figures, f"{overstated} of {len(qualities)}")
 
 
-def _means(qualities: Floats) -> str:
-    mean = Quality(*qualities.mean(axis=0))
+def _auc_and_lift(qualities: _Qualities) -> str:
+    mean = mean_quality(qualities)
     return f"{mean.auc:.3f}, {mean.lift:.1f}"
 
 
-def _lead(ours: Floats, peers: Sequence[Floats], measure: str, form: str) -> str:
-    """The mean difference from the better peer, with its 95% interval over campaigns."""
-    column = Quality._fields.index(measure)
-    differences = ours[:, column] - max((each[:, column] for each in peers), key=lambda each: each.mean())
-    margin = 1.96 * differences.std(ddof=1) / len(differences) ** 0.5
+def _lead(
+    ours: _Qualities, rivals: Sequence[_Qualities], figure: Callable[[ServedQuality], float], number_format: str
+) -> str:
+    """Write the mean lead in one figure over the better rival, with its 95% interval over the campaigns."""
+    best_rival = max(rivals, key=lambda rival: figure(mean_quality(rival)))
+    differences = np.array([figure(own) - figure(rival) for own, rival in zip(ours, best_rival, strict=True)])
     mean = differences.mean()
-    return f"{mean:{form}} ({mean - margin:{form}} to {mean + margin:{form}})"
+    margin = _STANDARD_ERRORS_FOR_95 * differences.std(ddof=1) / np.sqrt(len(differences))
+    return with_range(mean, mean - margin, mean + margin, number_format)
 
 
 if __name__ == "__main__":

@@ -2,53 +2,88 @@
 
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float64s, Floats, Int64s
 from bidscore_training import metrics
 from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
+from bidscore_training.campaigns.examples import read_examples
 from bidscore_training.campaigns.head import HeadKind
 from bidscore_training.campaigns.key_features import FeatureSource, KeyFeatures
 from bidscore_training.campaigns.predict import PlacedHead
 from bidscore_training.embeddings.state import Snapshot
+from bidscore_training.logs.workspace import Workspace
+
+_SMOOTHING_STRENGTHS = 2.0 ** np.arange(-1, 12)  # in examples
 
 
-def features_of(snapshot: Snapshot, keys: Iterable[str], *, names: bool) -> KeyFeatures:
+class Quality(NamedTuple):
+    """How well scores rank a campaign's examples: the AUC, and the lift in the top 1%."""
+
+    auc: float
+    lift: float
+
+
+def read_train_and_test(space: Workspace, folder: Path) -> tuple[list[Counts], list[Counts]]:
+    """Read each campaign's training examples and its test examples from the communities' folder."""
+    train = list(read_examples(space, [folder / "examples_train.csv.gz"]))
+    test = list(read_examples(space, [folder / "examples_test.csv.gz"]))
+    return train, test
+
+
+def snapshot_features(snapshot: Snapshot, keys: Iterable[str], *, names: bool) -> KeyFeatures:
+    """Give these keys' features from an embedding. With `names`, their spelling counts too."""
     source = FeatureSource(snapshot.encoder(names=names), vectors=partial(snapshot.vectors, names=names))
     return KeyFeatures(source, keys)
 
 
-def places(train: Counts, keys: list[str]) -> Ints:
-    """Where each key is among the examples' keys, or -1."""
-    number = {key: at for at, key in enumerate(train.keys)}
-    return np.array([number.get(key, -1) for key in keys])
+def training_indexes(train: Counts, keys: list[str]) -> Int64s:
+    """Find each key's index among the training keys.
+
+    A new key gets -1, which picks a default that the caller has appended to its array.
+    """
+    indexes = {key: index for index, key in enumerate(train.keys)}
+    return np.array([indexes.get(key, -1) for key in keys])
 
 
 def head_scores(train: Counts, keys: list[str], features: KeyFeatures, kind: HeadKind) -> Floats:
-    placed = PlacedHead(fit_audience(train, features, kind).head, features.numbers(train.keys), features)
+    """Fit one of bidscore's kinds of head to the examples, and give its logit for each key."""
+    head = fit_audience(train, features, kind).head
+    placed = PlacedHead(head, features.numbers(train.keys), features)
     return placed.key_logits(features.numbers(keys))
 
 
-def smoothed_rate(train: Counts, keys: list[str]) -> Floats:
-    """Each domain's rate, pulled towards the base rate by the strength with the best leave-one-out likelihood."""
-    yes, seen, base = train.positives, train.positives + train.negatives, train.base_rate
+def smoothed_rates(train: Counts, keys: list[str]) -> Float64s:
+    """Give each key's conversion rate, pulled towards the base rate as if by some more examples.
 
-    def likelihood(strength: float) -> float:
-        others = seen - 1 + strength
-        hits = np.maximum(yes - 1, 0) + strength * base, np.maximum(seen - yes - 1, 0) + strength * (1 - base)
-        return float(yes @ np.log(hits[0] / others) + (seen - yes) @ np.log(hits[1] / others))
+    Their number, the strength, is the one with the best leave-one-out likelihood.
+    """
+    positives = train.positives
+    negatives = train.negatives
+    examples = positives + negatives
+    base_rate = train.base_rate
 
-    strength = max(2.0 ** np.arange(-1, 12), key=likelihood)
-    return np.append((yes + strength * base) / (seen + strength), base)[places(train, keys)]
+    def leave_one_out_likelihood(strength: float) -> float:
+        other_examples = examples - 1 + strength
+        other_positives = np.maximum(positives - 1, 0) + strength * base_rate
+        other_negatives = np.maximum(negatives - 1, 0) + strength * (1 - base_rate)
+        of_positives = positives @ np.log(other_positives / other_examples)
+        of_negatives = negatives @ np.log(other_negatives / other_examples)
+        return float(of_positives + of_negatives)
+
+    strength = max(_SMOOTHING_STRENGTHS, key=leave_one_out_likelihood)
+    rates = (positives + strength * base_rate) / (examples + strength)
+    return np.append(rates, base_rate)[training_indexes(train, keys)]
 
 
-def quality(scores: Floats, positives: Floats, negatives: Floats) -> tuple[float, float]:
-    """AUC and lift at 1%, or NaN without both classes."""
-    auc, lift = metrics.auc(scores, positives, negatives), metrics.lift_at(scores, positives, negatives)
-    return (np.nan, np.nan) if auc is None or lift is None else (auc, lift)
-
-
-def held_out_quality(train: Counts, test: Counts, features: KeyFeatures, kind: HeadKind) -> tuple[float, float]:
-    return quality(head_scores(train, test.keys, features, kind), test.positives, test.negatives)
+def measure_quality(scores: Floats, positives: Floats, negatives: Floats) -> Quality:
+    """Measure scores against each key's counts of outcomes. Both figures are NaN unless both classes are there."""
+    auc = metrics.auc(scores, positives, negatives)
+    lift = metrics.lift_at(scores, positives, negatives)
+    if auc is None or lift is None:
+        return Quality(np.nan, np.nan)
+    return Quality(auc, lift)

@@ -1,46 +1,39 @@
-"""Starts servers on loopback, pinned to one core, and drives them with wrk from another."""
+"""What every benchmark needs: a work folder, the machine's cores, and a way to time a bidscore command."""
 
 import json
 import os
 import platform
 import re
 import shutil
-import signal
-import socket
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-WORK = Path(".bench")
+WORK_FOLDER = Path(".bench")
+_MEMORY_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Running:
-    port: int
-    pid: int
+class CommandResult:
+    """A finished bidscore command. `peak_gb` is its resident memory at most, and `output` is its JSON."""
 
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
-
-    def megabytes(self) -> tuple[float, float]:
-        """Private memory, and the resident part of mapped files: tables and libraries, which workers share."""
-        fields = dict(line.split(":", 1) for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
-        private, mapped = (int(fields[name].split()[0]) * 1024 / 1e6 for name in ("RssAnon", "RssFile"))
-        return private, mapped
+    seconds: float
+    peak_gb: float
+    output: Any
 
 
-def machine() -> str:
+def describe_machine() -> str:
+    """Name the processor, its number of cores and the Python version."""
     lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
-    name = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
-    return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    model_names = (line.split(": ")[1] for line in lines if line.startswith("model name"))
+    processor = next(model_names, platform.machine())
+    return f"{processor}, {os.cpu_count()} cores, Python {platform.python_version()}"
 
 
 def take_client_core() -> int:
@@ -52,87 +45,34 @@ def take_client_core() -> int:
     return cores[0]
 
 
-def bidscore(store: Path, *flags: str) -> list[str]:
-    return ["-m", "bidscore", "serve", "--artifacts", str(store), "--drain-seconds", "0", *flags]
-
-
 @contextmanager
-def started(
-    arguments: Sequence[str], core: int | None = None, ready: bytes | None = b"GET /readyz"
-) -> Iterator[Running]:
-    """Run Python with these arguments and a free --port, until `ready` gets 200, or with None until it listens."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    pinned = [] if core is None else ["taskset", "-c", str(core)]
-    WORK.mkdir(exist_ok=True)
-    with (WORK / "servers.log").open("a") as log:
-        command = [*pinned, sys.executable, *arguments, "--port", str(port)]
-        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-    try:
-        deadline = time.monotonic() + 120
-        while not _answers(port, ready):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"{' '.join(arguments)} did not start: see {WORK / 'servers.log'}")
-            time.sleep(0.1)
-        yield Running(port, process.pid)
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(20)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+def scratch_folder() -> Iterator[Path]:
+    """Make a folder inside the work folder, and delete it afterwards."""
+    WORK_FOLDER.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK_FOLDER) as folder:
+        yield Path(folder)
 
 
-def run_command(*arguments: object) -> tuple[float, float, Any]:
-    """A bidscore command's seconds, its peak resident memory in GB, and its JSON."""
-    start, command = time.perf_counter(), [sys.executable, "-m", "bidscore", *map(str, arguments), "--json"]
-    # A child starts with its parent's peak, so the command's own is read from /proc while it runs.
+def process_memory_bytes(pid: int, field: str) -> int:
+    """Read one of the memory sizes in Linux's status of a process, such as `RssAnon`. An ended process gives 0."""
+    match = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(match[1]) * 1024 if match else 0
+
+
+def run_command(*arguments: object) -> CommandResult:
+    """Run `bidscore` with these arguments and `--json` in a new process, and measure it."""
+    command = [sys.executable, "-m", "bidscore", *map(str, arguments), "--json"]
+    start = time.perf_counter()
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL) as process,
     ):
-        peak = 0
+        # getrusage would count the peak that a child inherits from its parent, so /proc is read while it runs.
+        peak_bytes = 0
         while process.poll() is None:
-            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-            peak = int(found[1]) if found else peak
-            time.sleep(0.05)
+            peak_bytes = process_memory_bytes(process.pid, "VmHWM") or peak_bytes
+            time.sleep(_MEMORY_POLL_SECONDS)
         if process.returncode:
             raise SystemExit(f"failed: {' '.join(command)}")
         output.seek(0)
-        return time.perf_counter() - start, peak * 1024 / 1e9, json.load(output)
-
-
-def start_wrk(
-    url: str, path: Path, seconds: int, connections: int, *, whole_requests: bool = False
-) -> subprocess.Popen[bytes]:
-    """Post the body in `path` again and again; or send the whole requests in it, as post.lua describes."""
-    script = Path(__file__).with_name("post.lua")
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(script), url]
-    return subprocess.Popen(
-        [*command, "--", "requests" if whole_requests else "body", str(path)], stdout=subprocess.PIPE
-    )
-
-
-def wrk_result(process: subprocess.Popen[bytes]) -> dict[str, float]:
-    """`rate` counts only the 200s."""
-    return json.loads(process.communicate()[0].splitlines()[-1])
-
-
-def spread(values: Sequence[float], form: str = ",.0f") -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    """Of rounds that ran back to back."""
-    return spread([a / b for a, b in zip(ours, theirs, strict=True)], ".2f")
-
-
-def _answers(port: int, request: bytes | None) -> bool:
-    head = b"%b HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
-        if request is None:
-            return True
-        line, _, body = request.partition(b"\n")
-        connection.sendall(head % (line, len(body)) + body)
-        return connection.recv(12).endswith(b"200")
-    return False
+        return CommandResult(time.perf_counter() - start, peak_bytes / 1e9, json.load(output))

@@ -1,7 +1,6 @@
-"""A store to measure serving on: the paper's table sizes, with random weights in the shape that training gives."""
+"""Builds a store to measure serving on: the paper's table sizes, with random weights shaped as training gives them."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,16 +8,16 @@ from pyarrow import csv
 from scipy.special import expit
 
 from benchmarks import traffic
-from benchmarks.harness import WORK
+from benchmarks.harness import WORK_FOLDER
 from bidscore.answers import CampaignSummary
-from bidscore.arrays import Floats, Ints
+from bidscore.arrays import Float32s, Int64s
 from bidscore.features import values
 from bidscore.features.context import HOUR
 from bidscore.features.hashing import fingerprints
 from bidscore.features.hosts import suffix_list_identity
 from bidscore.features.terms import INVENTORY, PRESENT, cross, features, switch
 from bidscore.store.formats import Format
-from bidscore.store.manifest import Bids, Campaign, Hashing, Part
+from bidscore.store.manifest import Bids, Campaign, Hashing
 from bidscore.store.versions import Store
 from bidscore_training import times
 from bidscore_training.campaigns.context import HOURS
@@ -35,15 +34,31 @@ from bidscore_training.logs.workspace import workspace
 from bidscore_training.simulate.site import browse_site
 from bidscore_training.simulate.web import Web
 
-DOMAINS = WORK / "domains.txt"
+DOMAINS_FILE = WORK_FOLDER / "domains.txt"
+SITE = "shop"
 DIMENSION = 128
-EXAMPLES = 48_800
-_DOMAINS = 250_000
+# Two of the paper's sizes of campaign, in examples.
+DEFAULT_EXAMPLES = 48_800
+MIN_PAPER_EXAMPLES = 9760
+
+_DOMAIN_COUNT = 250_000
+_SITE_SESSIONS = 2000
 _BASE_RATE = 0.001
+_POSITIVES = 800
 _INTERCEPT = -7.5
-_CROSSED_DOMAINS = 20_000
-_OWN_PLACEMENTS = 2000
-_VALUES = {
+_DOMAINS_WITH_SIZE_WEIGHTS = 20_000  # the busiest, which have a shared weight for each ad size
+_MAX_OWN_PLACEMENTS = 2000
+_PERCENTILE_SAMPLES = 10_000
+
+# Standard deviations of the random numbers.
+_ROW_SPREAD = 1 / 16
+_EMBEDDING_WEIGHT_SPREAD = 0.8
+_DOMAIN_WEIGHT_SPREAD = 0.5
+_FIELD_WEIGHT_SPREAD = 0.2
+_LOGIT_SPREAD = 1.6
+
+# Each field's values in the traffic, as a model knows them.
+_FIELD_VALUES = {
     "size": [f"{width}x{height}" for width, height in traffic.SIZES],
     "position": list(map(str, traffic.POSITIONS)),
     "format": list(values.FORMATS),
@@ -52,89 +67,146 @@ _VALUES = {
     "country": [str(values.country(country)) for country in traffic.COUNTRIES],
     "device_type": list(map(str, traffic.DEVICE_TYPES)),
 }
-_SWITCH = switch(["placement", *_VALUES])
+_HAS_FIELDS = switch(["placement", *_FIELD_VALUES])  # the term for a request that has any of these fields
 
 
-def paper_store(campaigns: int, examples: int = EXAMPLES) -> Store:
-    """Built once and kept in the work folder. The usual one also has the simulated site, `shop`."""
-    store = Store(WORK / f"serving-{campaigns}-{examples}")
+def paper_store(campaigns: int, examples: int = DEFAULT_EXAMPLES) -> Store:
+    """Give a store of that many campaigns, which is built on first use and kept in the work folder.
+
+    With the default number of examples, it also has the simulated site.
+    """
+    store = Store(WORK_FOLDER / f"serving-{campaigns}-{examples}")
     if not store.current():
         bids = random_bids(store, campaigns, examples)
-        store.commit(lambda now: replace(now, bids=bids))
-    if examples == EXAMPLES and not store.manifest().sites:
-        events = WORK / "events.csv"
-        csv.write_csv(browse_site(2000, np.random.default_rng(0)), events)
-        with workspace() as space:
-            train_site(store, "shop", *read_views(space, [events]), Options(epochs=2))
+        store.commit(lambda manifest: replace(manifest, bids=bids))
+    if examples == DEFAULT_EXAMPLES and not store.manifest().sites:
+        _add_site(store)
     return store
 
 
-def random_snapshot(seed: int) -> tuple[Snapshot, list[str]]:
-    """An embedding, and its domains, most popular first."""
+def paper_domains() -> list[str]:
+    """Give the store's domains, most popular first. They are written to DOMAINS_FILE on first use."""
+    if not DOMAINS_FILE.exists():
+        web = Web.make(_DOMAIN_COUNT, 0, np.random.default_rng(0))
+        WORK_FOLDER.mkdir(exist_ok=True)
+        DOMAINS_FILE.write_text("".join(f"{name.removesuffix('example')}com\n" for name in web.domains))
+    return DOMAINS_FILE.read_text().split()
+
+
+def paper_traffic(campaigns: int = traffic.CAMPAIGNS) -> traffic.Traffic:
+    """Give a source of requests for a store of that many campaigns."""
+    return traffic.Traffic(paper_domains(), campaigns)
+
+
+def random_snapshot(domains: list[str], seed: int) -> Snapshot:
+    """Make an embedding of random vectors, which claims to have learnt these domains."""
     hashing = Hashing()
-    keys = [name.removesuffix("example") + "com" for name in Web.make(_DOMAINS, 0, np.random.default_rng(0)).domains]
-    WORK.mkdir(exist_ok=True)
-    DOMAINS.write_text("\n".join(keys) + "\n")
-    rows, grams = np.random.default_rng(seed).standard_normal((2, hashing.rows, DIMENSION), np.float32) / np.float32(16)
+    random = np.random.default_rng(seed)
+    rows = _normal(random, (hashing.rows, DIMENSION), _ROW_SPREAD)
+    gram_rows = _normal(random, (hashing.rows, DIMENSION), _ROW_SPREAD)
     importance = np.ones((hashing.buckets, hashing.hashes), np.float32)
-    return Snapshot(hashing, rows, importance, grams, np.sort(fingerprints(keys))), keys
+    return Snapshot(hashing, rows, importance, gram_rows, np.sort(fingerprints(domains)))
 
 
 def random_bids(store: Store, campaigns: int, examples: int, seed: int = 0) -> Bids:
-    """Impression campaigns that use every field of the traffic, with shared weights and their own.
+    """Write a random embedding and impression campaigns to the store, and return their entry for a manifest.
 
-    Each has its own weights for every domain among so many examples of Zipf traffic: about 17,000 for 48,800.
+    The campaigns use every field of the traffic, with shared weights and their own. Each has its own weight for every
+    domain that would be among that many examples of the traffic: about 17,000 domains for 48,800 examples.
     """
-    snapshot, keys = random_snapshot(seed)
-
-    def write(folder: Path) -> None:
-        write_embedding(folder, snapshot, keys, names=True)
-
-    embedding: Part = store.add_part(write)
+    domains = paper_domains()
+    snapshot = random_snapshot(domains, seed)
+    embedding = store.add_part(lambda folder: write_embedding(folder, snapshot, domains, names=True))
     source = FeatureSource(snapshot.encoder(names=True), embedding, partial(snapshot.vectors, names=True))
-    key_features = KeyFeatures(source, keys)
-    exported = _RandomHeads(key_features, examples, seed).campaigns(campaigns)
+    key_features = KeyFeatures(source, domains)
+    exported = _RandomHeads(key_features, examples, seed).draw(campaigns)
     heads = store.add_part(lambda folder: write_heads(folder, exported, key_features), Format.HEADS.number)
-    summary = CampaignSummary("", _BASE_RATE, 800, None, times.now(), None, None, "impression", "click")
-    listed = [
-        Campaign(replace(summary, name=traffic.campaign_name(each)), "full", "none", {}) for each in range(campaigns)
-    ]
-    return Bids(snapshot.hashing, suffix_list_identity(), True, embedding, heads, listed)
+    return Bids(
+        hashing=snapshot.hashing,
+        suffix_list=suffix_list_identity(),
+        names=True,
+        embedding=embedding,
+        heads=heads,
+        campaigns=[_manifest_entry(traffic.campaign_name(number)) for number in range(campaigns)],
+    )
+
+
+def _manifest_entry(name: str) -> Campaign:
+    summary = CampaignSummary(
+        name=name,
+        base_rate=_BASE_RATE,
+        positives=_POSITIVES,
+        auc=None,
+        trained_at=times.now(),
+        data_through=None,
+        window=None,
+        kind="impression",
+        goal="click",
+    )
+    return Campaign(summary, head="full", examples="none", metrics={})
+
+
+def _add_site(store: Store) -> None:
+    events = WORK_FOLDER / "events.csv"
+    csv.write_csv(browse_site(_SITE_SESSIONS, np.random.default_rng(0)), events)
+    with workspace() as space:
+        views, links = read_views(space, [events])
+        train_site(store, SITE, views, links, Options(epochs=2))
+
+
+def _normal(random: np.random.Generator, shape: int | tuple[int, int], spread: float) -> Float32s:
+    return random.standard_normal(shape, np.float32) * np.float32(spread)
 
 
 class _RandomHeads:
+    """Draws the weights of campaigns that were each trained on `examples` examples."""
+
     def __init__(self, key_features: KeyFeatures, examples: int, seed: int) -> None:
         self._key_features = key_features
         self._random = np.random.default_rng(seed)
-        shares = 1 / np.arange(1, _DOMAINS + 1)
-        self._chance_seen = -np.expm1(-examples * shares / shares.sum())
-        names = [traffic.placement_name(each) for each in range(_DOMAINS * traffic.PLACEMENTS_PER_DOMAIN)]
-        self._placements = features("placement", names)
-        self._fields = {
-            name: features(name, each) for name, each in {**_VALUES, HOUR: HOURS, _SWITCH: [PRESENT]}.items()
-        }
+        popularity = 1 / np.arange(1, _DOMAIN_COUNT + 1)
+        expected_examples = examples * popularity / popularity.sum()
+        self._chance_in_examples = -np.expm1(-expected_examples)  # of a Poisson count above 0
+        placement_count = _DOMAIN_COUNT * traffic.PLACEMENTS_PER_DOMAIN
+        self._placements = features("placement", [traffic.placement_name(number) for number in range(placement_count)])
+        term_values = {**_FIELD_VALUES, HOUR: HOURS, _HAS_FIELDS: [PRESENT]}
+        self._field_features = {name: features(name, own_values) for name, own_values in term_values.items()}
 
-    def campaigns(self, count: int) -> list[Exported]:
-        crossed = cross(self._key_features.inventory[:_CROSSED_DOMAINS, None], self._fields["size"][None, :]).ravel()
-        crosses = TermWeights((INVENTORY, "size"), crossed, self._normal(len(crossed), 0.2))
-        weights = self._weights(NameWeights(), _DOMAINS, self._placements, crosses)
-        shared = PlacedShared(Shared(self._key_features.keys, np.ones(_DOMAINS), weights), self._key_features)
-        lifts = expit(self._random.normal(_INTERCEPT, 1.6, 10_000)) / _BASE_RATE
+    def draw(self, count: int) -> list[Exported]:
+        """Draw that many campaigns, which all have the same shared weights."""
+        shared = self._shared()
+        lifts = expit(self._random.normal(_INTERCEPT, _LOGIT_SPREAD, _PERCENTILE_SAMPLES)) / _BASE_RATE
         percentiles = Percentiles.of(lifts, lifts, np.ones(len(lifts)))
-        exported = []
-        for _ in range(count):
-            own = np.flatnonzero(self._random.random(_DOMAINS, np.float32) < self._chance_seen).astype(np.int32)
-            placements = self._placements[own[:_OWN_PLACEMENTS] * traffic.PLACEMENTS_PER_DOMAIN]
-            weights = self._weights(NameWeights(self._normal(DIMENSION, 0.8)), len(own), placements)
-            head = Head(_INTERCEPT, weights, None, shared_factor=1.0, percentiles=percentiles)
-            exported.append(Exported(PlacedHead(head, own, self._key_features, shared), _BASE_RATE, "impression"))
-        return exported
+        return [self._campaign(shared, percentiles) for _ in range(count)]
 
-    def _weights(self, names: NameWeights, domains: int, placements: Ints, *more: TermWeights) -> Weights:
-        by_term = {**self._fields, "placement": placements}
-        terms = [TermWeights((name,), each, self._normal(len(each), 0.2)) for name, each in by_term.items()]
-        by_key = {ALWAYS: self._normal(domains, 0.5), _SWITCH: self._normal(domains, 0.2)}
-        return Weights.of(names, by_key, [*terms, *more])
+    def _shared(self) -> PlacedShared:
+        busiest = self._key_features.inventory[:_DOMAINS_WITH_SIZE_WEIGHTS]
+        domain_sizes = cross(busiest[:, None], self._field_features["size"][None, :]).ravel()
+        size_weights = self._term_weights((INVENTORY, "size"), domain_sizes)
+        weights = self._weights(NameWeights(), _DOMAIN_COUNT, self._placements, size_weights)
+        return PlacedShared(
+            Shared(self._key_features.keys, np.ones(_DOMAIN_COUNT, np.float32), weights), self._key_features
+        )
 
-    def _normal(self, size: int, spread: float) -> Floats:
-        return self._random.standard_normal(size, np.float32) * np.float32(spread)
+    def _campaign(self, shared: PlacedShared, percentiles: Percentiles) -> Exported:
+        is_in_examples = self._random.random(_DOMAIN_COUNT, np.float32) < self._chance_in_examples
+        own_domains = np.flatnonzero(is_in_examples).astype(np.int32)
+        placements = self._placements[own_domains[:_MAX_OWN_PLACEMENTS] * traffic.PLACEMENTS_PER_DOMAIN]
+        name_weights = NameWeights(_normal(self._random, DIMENSION, _EMBEDDING_WEIGHT_SPREAD))
+        weights = self._weights(name_weights, len(own_domains), placements)
+        head = Head(_INTERCEPT, weights, None, shared_factor=1.0, percentiles=percentiles)
+        return Exported(PlacedHead(head, own_domains, self._key_features, shared), _BASE_RATE, "impression")
+
+    def _weights(
+        self, name_weights: NameWeights, domain_count: int, placements: Int64s, *other_terms: TermWeights
+    ) -> Weights:
+        features_by_field = {**self._field_features, "placement": placements}
+        terms = [self._term_weights((name,), own_features) for name, own_features in features_by_field.items()]
+        domain_weights = {
+            ALWAYS: _normal(self._random, domain_count, _DOMAIN_WEIGHT_SPREAD),
+            _HAS_FIELDS: _normal(self._random, domain_count, _FIELD_WEIGHT_SPREAD),
+        }
+        return Weights.of(name_weights, domain_weights, [*terms, *other_terms])
+
+    def _term_weights(self, term: tuple[str, ...], term_features: Int64s) -> TermWeights:
+        return TermWeights(term, term_features, _normal(self._random, len(term_features), _FIELD_WEIGHT_SPREAD))

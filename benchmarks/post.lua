@@ -1,10 +1,12 @@
--- wrk script. Its arguments are "body" and a file to post again and again, or "requests" and a file of whole HTTP
--- requests, each ended by a zero byte, to send in turn.
-local requests, sent = {}, 0
+-- The script that wrk.py gives to wrk. Its arguments are "body" and a file to post again and again, or "requests" and
+-- a file of whole HTTP requests, each ended by a zero byte, to send in turn.
+local requests = {}
+local last_sent = 0
 
 function init(arguments)
+  local mode = arguments[1]
   local content = assert(io.open(arguments[2], "rb")):read("*a")
-  if arguments[1] == "body" then
+  if mode == "body" then
     requests[1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, content)
     return
   end
@@ -17,12 +19,12 @@ function init(arguments)
 end
 
 function request()
-  sent = sent % #requests + 1
-  return requests[sent]
+  last_sent = last_sent % #requests + 1
+  return requests[last_sent]
 end
 
-function done(summary, latency)
+-- Ends wrk's output with a line of JSON. Refused requests do not count in the rate.
+function done(summary)
   local seconds = summary.duration / 1e6
-  io.write(string.format('{"rate": %f, "sent": %d, "refused": %d, "median_us": %f}\n',
-    (summary.requests - summary.errors.status) / seconds, summary.requests, summary.errors.status, latency:percentile(50)))
+  io.write(string.format('{"rate": %f}\n', (summary.requests - summary.errors.status) / seconds))
 end

@@ -1,14 +1,16 @@
-"""Baselines for form fill and next page. Each is fitted on the first sessions and scores the second and third."""
+"""The baselines that ClickGraph is compared with, for form fill, next page and dwell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 from gensim.models import Word2Vec
 from scipy import sparse
 
-from bidscore.arrays import Array, Floats, Ints
+from bidscore.arrays import Floats, Ints, sum_by
 from bidscore.features.page_groups import FOLDER, PAGE
 from bidscore.features.sitemap import FIRST_LINK
 from bidscore_training import metrics
@@ -16,92 +18,168 @@ from bidscore_training.clickgraph.folds import NEW_SESSION, Folds
 from bidscore_training.clickgraph.site import count_site
 from bidscore_training.clickgraph.views import Views
 
-_TREE_DEPTHS = (3, 5, 7)
-_MIN_CHILD_WEIGHTS = (1, 20)
+_RATE_SMOOTHING_VIEWS = 20  # a page's rate is pulled towards the site's as if by so many views
+
+_WALKS_PER_PAGE = 10
+_MAX_WALK_LENGTH = 40
+_DEEPWALK = {"vector_size": 64, "sg": 1, "hs": 1, "negative": 0, "window": 5, "min_count": 1, "epochs": 2, "workers": 1}
+
+_MAX_TREES = 1500
+_EARLY_STOPPING_TREES = 20
+_PAGE_LEARNING_RATE = 0.3
+_HISTORY_LEARNING_RATE = 0.08
+_HISTORY_TREE_DEPTHS = (3, 5, 7)
+_HISTORY_MIN_CHILD_WEIGHTS = (1, 20)
+_EARLIER_VIEWS = 2  # whose pages' rates the trees see
+
+
+class FormFillScores(NamedTuple):
+    """A model's chance of a form fill for each view of the validation sessions and of the test sessions."""
+
+    validation: Floats
+    test: Floats
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Some sessions, as the training site numbers their pages.
+
+    Attributes:
+        nodes: For each view, the numbers of its page, its template and its folder.
+        folds: Which of the site's tables of rates each view gets, so that none holds its session's own conversion.
+    """
+
+    views: Views
+    nodes: Ints
+    folds: Ints | int
+
+    @property
+    def pages(self) -> Ints:
+        return self.nodes[:, PAGE]
 
 
 class Baselines:
-    def __init__(self, splits: Sequence[Views]) -> None:
-        """`splits` are training, validation and test."""
-        self._splits = splits
-        self._training_folds = Folds.deal(splits[0]).for_rates
-        self._site = count_site(splits[0], None, (), full=True)
-        self._nodes = [self._site.nodes_of(views.keys)[views.page] for views in splits]
-        self._pages = [nodes[:, PAGE] for nodes in self._nodes]
-        self._size = self._site.map.unknown + 1
+    """Fits each baseline on the training sessions, tunes it on the validation sessions, and scores the test ones."""
 
-    def page_rate(self) -> list[Floats]:
-        converted = self._splits[0].converted
-        hits = np.bincount(self._pages[0], converted, self._size)
-        rates = (hits + 20 * converted.mean()) / (np.bincount(self._pages[0], minlength=self._size) + 20)
-        return [rates[pages] for pages in self._pages[1:]]
+    def __init__(self, train: Views, validation: Views, test: Views) -> None:
+        self._site = count_site(train, None, (), full=True)
+        self._page_count = self._site.map.unknown + 1
+        self._train = self._split(train, Folds.deal(train).for_rates[train.session, None])
+        self._validation = self._split(validation, NEW_SESSION)
+        self._test = self._split(test, NEW_SESSION)
+
+    def page_rate(self) -> FormFillScores:
+        """Predict form fill by each page's smoothed rate."""
+        converted = self._train.views.converted
+        conversions = sum_by(self._train.pages, converted, self._page_count)
+        views = np.bincount(self._train.pages, minlength=self._page_count)
+        rates = (conversions + _RATE_SMOOTHING_VIEWS * converted.mean()) / (views + _RATE_SMOOTHING_VIEWS)
+        return FormFillScores(rates[self._validation.pages], rates[self._test.pages])
+
+    def trees_on_one_hot(self) -> FormFillScores:
+        """Predict form fill with XGBoost, from the page alone."""
+        identity = sparse.identity(self._page_count, np.float32, format="csr")
+        return self._boost(self._matrices(lambda split: identity[split.pages]), eta=_PAGE_LEARNING_RATE)
+
+    def trees_on_deepwalk(self) -> FormFillScores:
+        """Predict form fill with XGBoost, from the page's DeepWalk vector: word2vec on random walks over the links."""
+        model = Word2Vec(self._random_walks(), **_DEEPWALK)
+        vectors = model.wv[[str(page) for page in range(self._page_count)]]
+        return self._boost(self._matrices(lambda split: vectors[split.pages]), eta=_PAGE_LEARNING_RATE)
+
+    def trees_on_history(self) -> FormFillScores:
+        """Predict form fill with XGBoost, from every history feature and rate that ClickGraph gets."""
+        matrices = self._matrices(self._history_features)
+        candidates = [
+            self._boost(matrices, eta=_HISTORY_LEARNING_RATE, max_depth=depth, min_child_weight=weight)
+            for depth, weight in product(_HISTORY_TREE_DEPTHS, _HISTORY_MIN_CHILD_WEIGHTS)
+        ]
+        labels = self._validation.views.converted.astype(float)
+        return max(candidates, key=lambda scores: metrics.auc(scores.validation, labels, 1 - labels) or 0)
 
     def markov_hit_at_1(self) -> float:
-        """The commonest move from each page, however rare the page."""
-        train, _, test = self._splits
-        size = len(train.keys)
-        moves = sparse.csr_array(
-            (np.ones((~train.last).sum()), (train.page[~train.last], train.page[~train.first])), (size, size)
-        )
-        likeliest = {train.keys[page]: train.keys[target] for page, target in enumerate(moves.argmax(axis=1).ravel())}
-        pairs = zip(test.page[~test.last], test.page[~test.first], strict=True)
-        return float(np.mean([likeliest.get(test.keys[page]) == test.keys[target] for page, target in pairs]))
+        """Measure how often the next page is the commonest move from the current one, however rare that page is."""
+        train = self._train.views
+        test = self._test.views
+        sources, targets = _moves(train)
+        move_counts = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (len(train.keys), len(train.keys)))
+        commonest_targets = move_counts.argmax(axis=1).ravel()
+        predicted = {key: train.keys[target] for key, target in zip(train.keys, commonest_targets, strict=True)}
+        hits = [
+            predicted.get(test.keys[source]) == test.keys[target] for source, target in zip(*_moves(test), strict=True)
+        ]
+        return float(np.mean(hits))
 
-    def staying_hit_at_1(self) -> float:
-        test = self._splits[2]
-        return float(np.mean(test.page[~test.last] == test.page[~test.first]))
+    def same_page_hit_at_1(self) -> float:
+        """Measure how often the next page is the current one again."""
+        sources, targets = _moves(self._test.views)
+        return float(np.mean(sources == targets))
 
     def median_dwell_error(self) -> float:
-        train = np.log1p(self._splits[0].dwell)
-        pages = self._pages[0][train >= 0]
-        in_order = train[train >= 0][np.lexsort((train[train >= 0], pages))]
-        counts = np.bincount(pages, minlength=self._size)
-        middles = in_order.take(counts.cumsum() - (counts + 1) // 2, mode="clip")
-        medians = np.where(counts > 0, middles, np.nanmedian(train))
-        return float(np.nanmean(np.abs(medians[self._pages[2]] - np.log1p(self._splits[2].dwell))))
+        """Measure the mean absolute error of each page's median, in the logarithm of the dwell."""
+        log_dwell = np.log1p(self._train.views.dwell)
+        is_timed = log_dwell >= 0
+        pages = self._train.pages[is_timed]
+        log_dwell = log_dwell[is_timed]
+        # Sorted by page and then by dwell, each page's median is in the middle of its own stretch.
+        sorted_dwell = log_dwell[np.lexsort((log_dwell, pages))]
+        view_counts = np.bincount(pages, minlength=self._page_count)
+        middles = view_counts.cumsum() - (view_counts + 1) // 2
+        medians = np.where(view_counts > 0, sorted_dwell.take(middles, mode="clip"), np.median(log_dwell))
+        errors = np.abs(medians[self._test.pages] - np.log1p(self._test.views.dwell))
+        return float(np.nanmean(errors))
 
-    def one_hot(self) -> list[Floats]:
-        identity = sparse.identity(self._size, np.float32, format="csr")
-        return self._boost([identity[pages] for pages in self._pages], eta=0.3)
+    def _split(self, views: Views, folds: Ints | int) -> _Split:
+        return _Split(views, self._site.nodes_of(views.keys)[views.page], folds)
 
-    def deepwalk(self) -> list[Floats]:
+    def _random_walks(self) -> list[list[str]]:
         random = np.random.default_rng(0)
-        site = self._site.map
-        links = [site.outcomes[site.span(page)][FIRST_LINK:].tolist() for page in range(self._size)]
+        site_map = self._site.map
+        links = [site_map.outcomes[site_map.span(page)][FIRST_LINK:].tolist() for page in range(self._page_count)]
         walks = []
-        for start in list(range(self._size)) * 10:
+        for start in list(range(self._page_count)) * _WALKS_PER_PAGE:
             walk = [start]
-            while len(walk) < 40 and (onward := links[walk[-1]]):
-                walk.append(onward[random.integers(len(onward))])
+            while len(walk) < _MAX_WALK_LENGTH and (targets := links[walk[-1]]):
+                walk.append(targets[random.integers(len(targets))])
             walks.append(list(map(str, walk)))
-        model = Word2Vec(walks, vector_size=64, sg=1, hs=1, negative=0, window=5, min_count=1, epochs=2, workers=1)
-        vectors = model.wv[[str(page) for page in range(self._size)]]
-        return self._boost([vectors[pages] for pages in self._pages], eta=0.3)
+        return walks
 
-    def history(self) -> list[Floats]:
-        """Trees on every history feature and rate that ClickGraph gets, tuned on the validation sessions."""
-        folds: list[Ints | int] = [self._training_folds[self._splits[0].session, None], NEW_SESSION, NEW_SESSION]
-        tables = [self._features(*each) for each in zip(self._splits, self._nodes, folds, strict=True)]
-        labels = self._splits[1].converted * 1.0
-        tried = [
-            self._boost(tables, eta=0.08, max_depth=depth, min_child_weight=weight)
-            for depth, weight in product(_TREE_DEPTHS, _MIN_CHILD_WEIGHTS)
+    def _history_features(self, split: _Split) -> Floats:
+        """Give each view its own rates and history, and the rates of the pages just before it in its session."""
+        views = split.views
+        rates_by_level = self._site.rates[split.folds, split.nodes]
+        page_rates = rates_by_level.sum(axis=1)
+        columns = [
+            rates_by_level.reshape(len(split.nodes), -1),
+            page_rates,
+            views.history_features(split.nodes[:, FOLDER]),
         ]
-        return max(tried, key=lambda scores: metrics.auc(scores[0], labels, 1 - labels) or 0)
-
-    def _features(self, views: Views, nodes: Ints, folds: Ints | int) -> Floats:
-        """A view's own features, and the page's rates at each of the two views before it."""
-        rates = self._site.rates[folds, nodes]
-        columns = [rates.reshape(len(nodes), -1), rates.sum(axis=1), views.history_features(nodes[:, FOLDER])]
-        for back in (1, 2):
-            same_session = np.roll(views.session, back) == views.session
-            columns.append(np.where(same_session[:, None], np.roll(rates.sum(axis=1), back, axis=0), np.nan))
+        for steps_back in range(1, _EARLIER_VIEWS + 1):
+            is_same_session = np.roll(views.session, steps_back) == views.session
+            columns.append(np.where(is_same_session[:, None], np.roll(page_rates, steps_back, axis=0), np.nan))
         return np.column_stack(columns)
 
-    def _boost(self, tables: Sequence[Array], **settings: float) -> list[Floats]:
-        data = [xgboost.DMatrix(table, views.converted) for table, views in zip(tables, self._splits, strict=True)]
-        fixed = {"objective": "binary:logistic", "subsample": 0.8}
+    def _matrices(self, features: Callable[[_Split], Any]) -> list[Any]:
+        """Build XGBoost's inputs for training, validation and test."""
+        splits = (self._train, self._validation, self._test)
+        return [xgboost.DMatrix(features(split), split.views.converted) for split in splits]
+
+    def _boost(self, matrices: list[Any], **settings: float) -> FormFillScores:
+        train, validation, test = matrices
         model = xgboost.train(
-            fixed | settings, data[0], 1500, evals=[(data[1], "v")], early_stopping_rounds=20, verbose_eval=False
+            {"objective": "binary:logistic", "subsample": 0.8, **settings},
+            train,
+            _MAX_TREES,
+            evals=[(validation, "validation")],
+            early_stopping_rounds=_EARLY_STOPPING_TREES,
+            verbose_eval=False,
         )
-        return [model.predict(each, iteration_range=(0, model.best_iteration + 1)) for each in data[1:]]
+        best_trees = (0, model.best_iteration + 1)
+        return FormFillScores(
+            model.predict(validation, iteration_range=best_trees), model.predict(test, iteration_range=best_trees)
+        )
+
+
+def _moves(views: Views) -> tuple[Ints, Ints]:
+    """Give the page that each move within a session leaves, and the page that it reaches."""
+    return views.page[~views.last], views.page[~views.first]

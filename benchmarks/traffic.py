@@ -3,17 +3,17 @@
 import json
 import random
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bidscore_training.simulate.site import PAGES
 
-# Where a request names its eligible campaigns: nowhere, in the query, or in the body for a server that sees no query.
-Naming = Literal["none", "query", "body"]
+_Value = TypeVar("_Value")
 
-NAMED_CAMPAIGNS = 20
+CAMPAIGNS = 1000  # in a store, unless a benchmark says otherwise
+NAMED_CAMPAIGNS = 20  # in a request that names its eligible campaigns
 PLACEMENTS_PER_DOMAIN = 3
 SIZES = ((300, 250), (728, 90), (320, 50), (160, 600), (300, 600), (970, 250), (336, 280), (320, 480))
 POSITIONS = (0, 1, 3)
@@ -21,22 +21,31 @@ FLOORS = (0.05, 0.1, 0.35, 0.5, 1.2, 2.5)
 DEVICE_TYPES = (2, 4, 5)
 COUNTRIES = ("USA", "GBR", "DEU", "FRA", "CAN", "AUS", "BRA", "IND", "JPN", "ESP", "ITA", "MEX")
 REGIONS = tuple(f"R{number}" for number in range(50))
-_AGENT = (
+
+_ID_BYTES = 16
+_USER_AGENT = (
     "Mozilla/5.0 (Linux; Android 14; Pixel 8) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/126.0 Mobile Safari/537.36"
 )
+# A template is much faster to fill than a dict is to encode, and a round needs over 100,000 requests.
 _BODY = (
-    '{"id":"%s","at":1,"tmax":120,"cur":["USD"],"imp":[{"id":"1","tagid":"%s","bidfloor":%s,"secure":1,'
-    '"banner":{"w":%d,"h":%d,"pos":%d,"battr":[3,8]}}],'
-    '"site":{"id":"4821","domain":"%s","cat":["IAB2"],"publisher":{"id":"77","domain":"seller.example"}},'
-    f'"device":{{"ua":"{_AGENT}","ip":"192.0.2.17","devicetype":%d,"geo":{{"country":"%s","region":"%s"}}}},'
+    '{"id":"%(id)s","at":1,"tmax":120,"cur":["USD"],'
+    '"imp":[{"id":"1","tagid":"%(placement)s","bidfloor":%(floor)s,"secure":1,'
+    '"banner":{"w":%(width)d,"h":%(height)d,"pos":%(position)d,"battr":[3,8]}}],'
+    '"site":{"id":"4821","domain":"%(domain)s","cat":["IAB2"],"publisher":{"id":"77","domain":"seller.example"}},'
+    '"device":{"ua":"%(user_agent)s","ip":"192.0.2.17","devicetype":%(device_type)d,'
+    '"geo":{"country":"%(country)s","region":"%(region)s"}},'
     '"user":{"id":"3a7d1f60c2b94e85a0d6","buyeruid":"91b0e44c7f2a"},"bcat":["IAB7-39","IAB25","IAB26"],'
     '"source":{"fd":1,"tid":"c41d7e52-90ab-4f3c-b1e8-6d2a75f0c983","pchain":"77:4821"},'
-    '"regs":{"coppa":0,"ext":{"gdpr":0}}%s}'
+    '"regs":{"coppa":0,"ext":{"gdpr":0}}}'
 )
-_HTTP = (
-    "POST /v1/score%s HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
-    "traceparent: 00-%s-b7ad6b7169203331-01\r\nContent-Length: %d\r\n\r\n%s"
-)
+
+
+class CampaignsIn(Enum):
+    """Where a request names its eligible campaigns. The body is for a server that cannot see the query."""
+
+    NOWHERE = auto()
+    QUERY = auto()
+    BODY = auto()
 
 
 def campaign_name(number: int) -> str:
@@ -48,53 +57,93 @@ def placement_name(number: int) -> str:
 
 
 class Traffic:
-    """Bids of about 700 bytes. The domain of rank r is drawn in proportion to 1 / r, and the other fields evenly."""
+    """Draws bid requests of about 700 bytes.
 
-    def __init__(self, domains: Sequence[str], campaigns: int = 1000, seed: int | None = None) -> None:
+    `domains` come most popular first, and the one of rank r is drawn in proportion to 1 / r. The other fields are
+    drawn evenly.
+    """
+
+    def __init__(self, domains: Sequence[str], campaigns: int = CAMPAIGNS, seed: int | None = None) -> None:
         self._domains = domains
-        self._edges = np.array(list(accumulate(1 / rank for rank in range(1, len(domains) + 1))))
-        self._names = np.array([campaign_name(number) for number in range(campaigns)], object)
+        self._cumulative_popularity = np.cumsum(1 / np.arange(1, len(domains) + 1))
+        self._campaign_names = np.array([campaign_name(number) for number in range(campaigns)], object)
         self._random = np.random.default_rng(seed)
 
-    def bodies(self, count: int, extras: Sequence[str] | None = None) -> Iterator[str]:
-        """`extras` has more members for each request's JSON object."""
-        ranks = self._edges.searchsorted(self._random.random(count) * self._edges[-1]).tolist()
-        choices: tuple[Sequence[Any], ...] = (
-            range(PLACEMENTS_PER_DOMAIN), FLOORS, SIZES, POSITIONS, DEVICE_TYPES, COUNTRIES, REGIONS,
-        )  # fmt: skip
-        drawn = [[each[index] for index in self._random.integers(len(each), size=count).tolist()] for each in choices]
-        ids = self._random.bytes(16 * count).hex()
-        for index, (rank, slot, floor, size, position, *device) in enumerate(zip(ranks, *drawn, strict=True)):
-            placement = placement_name(rank * PLACEMENTS_PER_DOMAIN + slot)
-            request_id = ids[32 * index : 32 * index + 32]
-            extra = extras[index] if extras else ""
-            yield _BODY % (request_id, placement, floor, *size, position, self._domains[rank], *device, extra)
+    def bodies(self, count: int) -> Iterator[str]:
+        """Draw the JSON of `count` bid requests."""
+        points = self._random.random(count) * self._cumulative_popularity[-1]
+        ranks = self._cumulative_popularity.searchsorted(points).tolist()
+        slots = self._draw(range(PLACEMENTS_PER_DOMAIN), count)
+        floors = self._draw(FLOORS, count)
+        sizes = self._draw(SIZES, count)
+        positions = self._draw(POSITIONS, count)
+        device_types = self._draw(DEVICE_TYPES, count)
+        countries = self._draw(COUNTRIES, count)
+        regions = self._draw(REGIONS, count)
+        ids = self._draw_ids(count)
+        for index, rank in enumerate(ranks):
+            width, height = sizes[index]
+            fields = {
+                "id": ids[index],
+                "placement": placement_name(rank * PLACEMENTS_PER_DOMAIN + slots[index]),
+                "floor": floors[index],
+                "width": width,
+                "height": height,
+                "position": positions[index],
+                "domain": self._domains[rank],
+                "user_agent": _USER_AGENT,
+                "device_type": device_types[index],
+                "country": countries[index],
+                "region": regions[index],
+            }
+            yield _BODY % fields
 
     def campaign_lists(self, count: int) -> list[str]:
-        """Each has NAMED_CAMPAIGNS different names, separated by commas."""
-        stride = len(self._names) // NAMED_CAMPAIGNS
-        numbers = self._random.integers(stride, size=(count, NAMED_CAMPAIGNS)) + np.arange(NAMED_CAMPAIGNS) * stride
-        return list(map(",".join, self._names[self._random.permuted(numbers, axis=1)].tolist()))
+        """Draw `count` lists of NAMED_CAMPAIGNS different names, each with commas between the names."""
+        # One campaign comes from each of that many equal ranges, so none can come twice.
+        range_size = len(self._campaign_names) // NAMED_CAMPAIGNS
+        range_starts = np.arange(NAMED_CAMPAIGNS) * range_size
+        numbers = range_starts + self._random.integers(range_size, size=(count, NAMED_CAMPAIGNS))
+        names = self._campaign_names[self._random.permuted(numbers, axis=1)]
+        return [",".join(row) for row in names.tolist()]
 
-    def requests(self, count: int, naming: Naming = "none") -> list[bytes]:
-        """Whole HTTP requests, each with a trace header of its own."""
-        lists = self.campaign_lists(count) if naming != "none" else []
-        extras = [f',"ext":{{"campaigns":"{names}"}}' for names in lists] if naming == "body" else None
-        queries = [f"?campaigns={names}" for names in lists] if naming == "query" else [""] * count
-        return [
-            (_HTTP % (query, body[7:39], len(body), body)).encode()
-            for query, body in zip(queries, self.bodies(count, extras), strict=True)
-        ]
+    def http_requests(self, count: int, campaigns_in: CampaignsIn = CampaignsIn.NOWHERE) -> list[bytes]:
+        """Draw `count` whole HTTP requests, each with a trace header of its own."""
+        campaign_lists = [""] * count if campaigns_in is CampaignsIn.NOWHERE else self.campaign_lists(count)
+        bodies = list(self.bodies(count))
+        requests = []
+        for names, body, trace_id in zip(campaign_lists, bodies, self._draw_ids(count), strict=True):
+            query = f"?campaigns={names}" if campaigns_in is CampaignsIn.QUERY else ""
+            if campaigns_in is CampaignsIn.BODY:
+                body = body.removesuffix("}") + f',"ext":{{"campaigns":"{names}"}}}}'
+            head = (
+                f"POST /v1/score{query} HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
+                f"traceparent: 00-{trace_id}-b7ad6b7169203331-01\r\nContent-Length: {len(body)}\r\n\r\n"
+            )
+            requests.append((head + body).encode())
+        return requests
+
+    def _draw(self, choices: Sequence[_Value], count: int) -> list[_Value]:
+        return [choices[index] for index in self._random.integers(len(choices), size=count).tolist()]
+
+    def _draw_ids(self, count: int) -> list[str]:
+        noise = self._random.bytes(_ID_BYTES * count)
+        return [noise[start : start + _ID_BYTES].hex() for start in range(0, len(noise), _ID_BYTES)]
 
 
 def session_request(views: int) -> dict[str, Any]:
-    """A walk over the simulated site."""
-    page, events, chance = "/", [], random.Random(views)
+    """Make a session of that many views, which follows the simulated site's links. A length has only one session."""
+    generator = random.Random(views)
+    events = []
+    page = "/"
     for _ in range(views):
-        events.append({"page": page, "dwell_seconds": round(chance.lognormvariate(3, 1), 1), "converted": False})
-        page = chance.choice(PAGES[page][1].split())
+        dwell_seconds = round(generator.lognormvariate(3, 1), 1)  # a median of 20 seconds
+        events.append({"page": page, "dwell_seconds": dwell_seconds, "converted": False})
+        _, links = PAGES[page]
+        page = generator.choice(links.split())
     return {"events": events}
 
 
-def encode(request: Any) -> bytes:
-    return json.dumps(request, separators=(",", ":")).encode()
+def compact_json(request: Any) -> str:
+    """Write JSON with no spaces, as a real sender would."""
+    return json.dumps(request, separators=(",", ":"))

@@ -1,1 +1,1 @@
-"""The locust load test."""
+"""A load test with locust, which fails when the server misses a latency budget."""

@@ -15,7 +15,7 @@ class RouteResult:
 
 
 def miss_reason(result: RouteResult, budget_ms: float) -> str | None:
-    """Why the result misses its budget, or None when it keeps it."""
+    """Say why the result misses its budget, or give None when it keeps it."""
     if not result.requests:
         return "no request was made"
     if result.failures / result.requests > MAX_FAILED_SHARE:
