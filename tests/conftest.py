@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from bidscore.server.app import build_app
 from bidscore.serving.metrics import Metrics
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 from bidscore.store.versions import Store
 from tests.object_store import WEED, running_bucket
 from tests.support import PATIENT, SMALL_TABLES, succeed

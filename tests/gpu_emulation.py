@@ -5,13 +5,13 @@ import math
 import numpy as np
 from numba import njit
 
-from bidscore_training.embeddings.kernel import BLOCK
+from bidscore_training.embeddings.kernel import PAIRS_PER_BLOCK
 
 
 @njit(fastmath={"reassoc"}, error_model="numpy", cache=True)
 def train_pairs(rows, importance, outputs, sources, targets, negatives, rate, blocks_in_flight):
     """As `kernel.train_pairs`, with `blocks_in_flight` blocks at a time. Returns the mean loss of all pairs."""
-    wave = min(blocks_in_flight * BLOCK, len(targets))
+    wave = min(blocks_in_flight * PAIRS_PER_BLOCK, len(targets))
     hashes = importance.shape[1]
     dimension = rows.shape[1]
     buckets = np.empty((wave, 1 + negatives.shape[1]), np.int64)  # each pair's target, then its negatives
@@ -29,7 +29,7 @@ def train_pairs(rows, importance, outputs, sources, targets, negatives, rate, bl
             pair = first + i
             buckets[i, 0] = targets[pair]
             for n in range(negatives.shape[1]):
-                buckets[i, n + 1] = negatives[pair // BLOCK, n]
+                buckets[i, n + 1] = negatives[pair // PAIRS_PER_BLOCK, n]
             for r in range(hashes):
                 weights[i, r] = importance[sources[pair, 0], r]
                 _add(hidden, i, weights[i, r], rows, sources[pair, r + 1])

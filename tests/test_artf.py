@@ -24,7 +24,7 @@ from bidscore.artf.server import MAX_MESSAGE_BYTES
 from bidscore.scoring.model import Model
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.service import Service
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 from tests.artf_support import (
     RULES,
     SERVICE_FILE,

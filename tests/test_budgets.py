@@ -22,7 +22,7 @@ from bidscore.serving.metrics import Metrics
 from bidscore.serving.reloading import Reloader
 from bidscore.serving.scheduler import BackgroundScheduler
 from bidscore.serving.service import Service
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 from tests.support import bid, copy_small_store, metric, raw_request, read_response, serving, wait_for
 
 NOW = 100.0
@@ -43,9 +43,13 @@ def service(small_store, monkeypatch):
     return service
 
 
+def no_header(_name):
+    return b""
+
+
 def is_scored(service, read_at, arrival=None, **fields):
     try:
-        return b"scores" in answer_bid(service, b"", json.dumps(bid(**fields)).encode(), read_at, arrival)
+        return b"scores" in answer_bid(service, b"", json.dumps(bid(**fields)).encode(), no_header, read_at, arrival)
     except OverBudgetError:
         return False
 

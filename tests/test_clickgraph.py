@@ -11,7 +11,7 @@ from bidscore.scoring.model import Model
 from bidscore.slicing import finish
 from bidscore_training.clickgraph import export
 from bidscore_training.clickgraph import model as network
-from bidscore_training.clickgraph.batches import Sessions
+from bidscore_training.clickgraph.batches import Batcher
 from bidscore_training.clickgraph.folds import Folds
 from bidscore_training.clickgraph.site import count_site
 from bidscore_training.clickgraph.views import read_views
@@ -41,7 +41,7 @@ def untrained(views, variant):
     model = network.ClickGraph(site.row_count, 1, np.array([1.0, 90.0]), variant).eval()
 
     def run(given):
-        sessions = Sessions(given, Folds.of_new_sessions(given), site, ContextRows({}))
+        sessions = Batcher(given, Folds.of_new_sessions(given), site, ContextRows({}))
         batch = sessions.batch([np.arange(given.session_count)])
         return batch, model(batch.inputs, batch.outcomes)
 
@@ -90,7 +90,7 @@ def test_a_steps_own_dwell_conversion_and_next_page_are_never_its_inputs(views, 
     def outputs(given, step):
         batch, found = run(given)
         return torch.cat(
-            [found.form_logit[step, None], found.dwell[step, None], found.outcome_logits[batch.owner == step]]
+            [found.form_logit[step, None], found.dwell[step, None], found.outcome_logits[batch.outcome_views == step]]
         )
 
     for step in range(6):
@@ -106,7 +106,7 @@ def test_both_ways_of_scoring_links_agree(views, monkeypatch):
     run = untrained(views, "full")
     some = views.only(views.session < 50)
     by_product = run(some)[1].outcome_logits
-    monkeypatch.setattr(network, "_DENSE_PRODUCT_UP_TO", 0)
+    monkeypatch.setattr(network, "_MAX_WASTED_PRODUCTS", 0)
     assert torch.allclose(run(some)[1].outcome_logits, by_product, rtol=1e-5, atol=1e-5)
 
 
@@ -212,7 +212,7 @@ def test_given_links_bound_the_next_pages_and_other_models_are_kept(store, few, 
 
 
 def test_a_site_of_100_000_pages_trains_and_serves(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(network, "_SPARSE_FROM", 50)
+    monkeypatch.setattr(network, "_MAX_DENSE_ROWS", 50)
     links = [(f"/p{at}", f"/p{(at + hop) % 100_000}") for at in range(100_000) for hop in (1, 2)]
     rows = [(at, f"/p{at % 100 + step}", int(step == at % 9)) for at in range(600) for step in range(3)]
     events = write_csv(tmp_path / "events.csv", "session_id,page,converted", rows)
@@ -231,9 +231,9 @@ def test_a_page_that_gives_the_label_away_is_warned_of(tmp_path, capsys):
 
 def test_an_export_that_disagrees_with_torch_is_not_published(store, few, monkeypatch, capsys):
     before = store.version_names()
-    forward = export.LastView.forward
+    forward = export.ServedNetwork.forward
     monkeypatch.setattr(
-        export.LastView, "forward", lambda self, nodes, history, *more: forward(self, nodes, -history, *more)
+        export.ServedNetwork, "forward", lambda self, nodes, history, *more: forward(self, nodes, -history, *more)
     )
     assert "disagree" in refusal(capsys, "train", "clickgraph", few, "--site", "a", *QUICK, "--artifacts", store.root)
     assert store.version_names() == before

@@ -25,7 +25,7 @@ raise SystemExit(main(sys.argv[1:]))
 # The demo has no flags for its budgets, so their defaults are changed.
 PATIENT_DEMO = """
 from bidscore.cli import main
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 for name in ("bid_budget_ms", "session_budget_ms"):
     Settings.model_fields[name].default = 60_000
 assert Settings.model_construct().bid_budget_ms == 60_000

@@ -307,11 +307,11 @@ def test_a_kernel_that_disagrees_with_the_recorded_answers_does_not_load(stores,
 
 def test_without_the_kernel_onnx_runtime_scores_and_says_why(stores, monkeypatch):
     assert (Scorer(RELEASE).model().engine, Scorer(RELEASE).model().engine_note) == ("compiled", None)
-    monkeypatch.setattr(model_module, "HAS_COMPILED_SCORER", False)
+    monkeypatch.setattr(model_module, "COMPILED_SCORER_FAULT", "no such module")
     scorer = Scorer(RELEASE)
     assert (scorer.model().engine, len(scorer.score(bid()).scores)) == ("onnxruntime", 3)
     assert "install a C compiler" in scorer.model().engine_note
-    with pytest.raises(BidscoreError, match="--engine compiled: the compiled scorer was not built"):
+    with pytest.raises(BidscoreError, match="--engine compiled: the compiled scorer cannot be loaded"):
         Model.open(stores["released"], engine="compiled")
 
 

@@ -10,7 +10,7 @@ from bidscore.features.context import EVERY_FIELD
 from bidscore.features.request import parse_request
 from bidscore.server.app import build_app
 from bidscore.serving.metrics import Metrics
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 from bidscore.store.versions import Store
 from tests.support import PATIENT, bid, run_json, succeed, write_csv
 

@@ -7,7 +7,7 @@ from bidscore.store.manifest import Hashing
 from bidscore.store.versions import Store
 from bidscore_training.embeddings import kernel, reference
 from bidscore_training.embeddings.checkpoint import Checkpoint
-from bidscore_training.embeddings.pairs import draw_pairs, keep_chances, noise_table
+from bidscore_training.embeddings.pairs import draw_pairs, keep_probabilities, make_negative_table
 from bidscore_training.simulate.web import INTERESTS
 from tests.support import SMALL_TABLES, refusal, run_json, succeed, write_csv
 
@@ -21,7 +21,7 @@ def test_the_kernel_takes_the_same_steps_as_torch(dimension, hashes, negatives, 
     tables = [
         random.normal(0, 0.3, shape).astype(np.float32) for shape in ((9, dimension), (12, hashes), (12, dimension))
     ]
-    shapes = ((pairs, hashes + 1), pairs, (-(-pairs // kernel.BLOCK), negatives))
+    shapes = ((pairs, hashes + 1), pairs, (-(-pairs // kernel.PAIRS_PER_BLOCK), negatives))
     indexes = [random.integers(9, size=shape, dtype=np.int32) for shape in shapes]
     before, twins = [table.copy() for table in tables], [torch.tensor(table) for table in tables]
     loss = kernel.train_pairs(*tables, *indexes, 0.05)
@@ -51,10 +51,10 @@ def test_pairs_stay_within_their_trail_and_window():
 
 def test_frequent_domains_are_thinned_and_drawn_as_negatives_less_than_their_share():
     counts = np.array([160_000.0] + [1.0] * 20_000)
-    keep = keep_chances(counts, 1e-4)
+    keep = keep_probabilities(counts, 1e-4)
     assert keep[0] < 0.02
     assert (keep[1:] == 1).all()
-    assert (noise_table(np.arange(len(counts)), counts) == 0).mean() == pytest.approx(8000 / 28_000, rel=0.01)
+    assert (make_negative_table(np.arange(len(counts)), counts) == 0).mean() == pytest.approx(8000 / 28_000, rel=0.01)
 
 
 def test_one_thread_and_one_seed_give_one_result(world, tmp_path):

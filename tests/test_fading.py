@@ -95,14 +95,14 @@ def test_a_first_log_from_the_future_is_warned_of_and_fades_once_there_is_a_date
 
 def test_a_checkpoint_dated_in_the_future_takes_the_date_of_its_latest_log(learn_file, checkpoint):
     state = learn_file("first", 0)
-    state.moment += IN_2099 * DAY
+    state.counts_time += IN_2099 * DAY
     checkpoint.save(state)
     learn_file("old", -90)
     assert count(learn_file("next", 1), "first") == pytest.approx(AFTER_A_DAY)
 
 
 def test_a_streams_checkpoint_dated_in_the_future_takes_the_date_of_the_next_visits(learn_stream):
-    learn_stream("first", 0).moment += IN_2099 * DAY
+    learn_stream("first", 0).counts_time += IN_2099 * DAY
     learn_stream("second", 0)
     assert count(learn_stream("next", 1), "first") == pytest.approx(AFTER_A_DAY)
 
@@ -113,4 +113,4 @@ def test_a_stray_row_that_arrives_alone_neither_dates_a_stream_nor_ends_its_trai
     send(pairing, visits("first", 0))
     send(pairing, [(5000, MARCH + day * 86_400, "stray.example")])
     assert np.isin(range(1, 1001), list(pairing.recent)).all()
-    assert pairing.take().moment == pytest.approx(MARCH * MICROSECONDS, abs=MICROSECONDS)
+    assert pairing.take().median_time == pytest.approx(MARCH * MICROSECONDS, abs=MICROSECONDS)

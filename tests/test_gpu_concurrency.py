@@ -24,7 +24,7 @@ def demo(world):
     with workspace() as space:
         space.read(visits=[world / "visits.csv"])
         trails = make_trails(space, 30 * MINUTE)
-        return replace(trails, steps=trails.read(0, trails.length))
+        return replace(trails, sequence=trails.read(0, trails.length))
 
 
 @pytest.fixture(scope="module")
@@ -41,24 +41,26 @@ def skewed():
 
 
 def final_loss(trails, options, choose_blocks):
-    """Train with as many blocks in flight as `choose_blocks` makes of the product's limit and of the noise table."""
+    """Train with the blocks in flight that `choose_blocks` picks from the product's limit and the negatives."""
     state = State.new(Hashing(buckets=50_000, rows=20_000), 32, 0)
     run = Run(state, trails, options)
-    limit = ConcurrencyLimit(run.slots, run.noise, options.negatives)
+    limit = ConcurrencyLimit(run.slots, run.negative_table, options.negatives)
 
     def learn(pairs, rate, random):
-        negatives = random.choice(run.noise, (math.ceil(len(pairs) / kernel.BLOCK), options.negatives))
+        negatives = random.choice(
+            run.negative_table, (math.ceil(len(pairs) / kernel.PAIRS_PER_BLOCK), options.negatives)
+        )
         indexes = (run.slots[pairs[:, 0]], run.slots[pairs[:, 1], 0], negatives)
-        blocks = choose_blocks(limit.blocks_in_flight(pairs, rate), run.noise)
+        blocks = choose_blocks(limit.blocks_in_flight(pairs, rate), run.negative_table)
         return gpu_emulation.train_pairs(state.rows, state.importance, state.outputs, *indexes, rate, blocks)
 
-    losses = [run.step(learn, EPOCHS, epoch)[1] for epoch in range(EPOCHS)]
+    losses = [run.step(learn, EPOCHS, epoch).loss for epoch in range(EPOCHS)]
     return losses[-1]
 
 
-def targets_only_limit(_, noise):
+def targets_only_limit(_, negative_table):
     """A limit that counts neither the negatives nor the learning rate: 64 steps on the commonest domain."""
-    return int(64 / (np.bincount(noise).max() / len(noise) * kernel.BLOCK))
+    return int(64 / (np.bincount(negative_table).max() / len(negative_table) * kernel.PAIRS_PER_BLOCK))
 
 
 @pytest.mark.parametrize(
@@ -84,12 +86,12 @@ def test_the_limit_follows_the_busiest_source_target_or_negative_and_the_learnin
     slots = np.column_stack([keys, keys])
     even_pairs = np.column_stack([keys, keys[::-1]])
     hot_sources = np.column_stack([keys % 100, keys])
-    limit = ConcurrencyLimit(slots, noise=keys, negatives=5)
+    limit = ConcurrencyLimit(slots, negative_table=keys, negatives=5)
     assert limit.blocks_in_flight(even_pairs, 0.05) == 1041
     assert limit.blocks_in_flight(even_pairs, 0.1) == 520
     assert limit.blocks_in_flight(hot_sources, 0.05) == 62
     assert limit.blocks_in_flight(hot_sources[:, ::-1], 0.05) == 59
-    assert ConcurrencyLimit(slots, noise=keys % 100, negatives=5).blocks_in_flight(even_pairs, 0.05) == 12
+    assert ConcurrencyLimit(slots, negative_table=keys % 100, negatives=5).blocks_in_flight(even_pairs, 0.05) == 12
     assert limit.blocks_in_flight(even_pairs[:0], 0.05) == 1
 
 

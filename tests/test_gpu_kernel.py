@@ -20,10 +20,10 @@ gpu_kernel = pytest.importorskip("bidscore_training.embeddings.gpu_kernel", reas
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from bidscore_training.embeddings.gpu_kernel import sizes, step
-constants = sizes(128, 2, 5)
+from bidscore_training.embeddings.gpu_kernel import kernel_sizes, train_blocks
+constants = kernel_sizes(128, 2, 5)
 types = ["*fp32"] * 3 + ["*i32"] * 3 + ["*fp32", "i32", "i32", "fp32"] + ["constexpr"] * len(constants)
-source = triton.compiler.ASTSource(step, dict(zip(step.arg_names, types)), constants)
+source = triton.compiler.ASTSource(train_blocks, dict(zip(train_blocks.arg_names, types)), constants)
 print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
 """
 
@@ -36,7 +36,7 @@ def test_the_triton_kernel_takes_the_same_steps_as_torch(dimension, hashes, nega
     tables = [
         torch.randn(shape, generator=generator) * 0.3 for shape in ((9, dimension), (12, hashes), (12, dimension))
     ]
-    shapes = ((pairs, hashes + 1), (pairs,), (-(-pairs // kernel.BLOCK), negatives))
+    shapes = ((pairs, hashes + 1), (pairs,), (-(-pairs // kernel.PAIRS_PER_BLOCK), negatives))
     indexes = [torch.randint(9, shape, generator=generator) for shape in shapes]
     there = [table.to(DEVICE, copy=True) for table in tables]
     loss = gpu_kernel.train_pairs(*there, *(index.int().to(DEVICE) for index in indexes), 0.05, 1)

@@ -16,8 +16,8 @@ from bidscore.features.values import identifier
 from bidscore.inputs import text as text_module
 from bidscore.inputs.options import Reading
 from bidscore_training.logs.conventions import Conventions
-from bidscore_training.logs.database import compute
-from bidscore_training.logs.schema import TIME, WEIGHT
+from bidscore_training.logs.database import evaluate
+from bidscore_training.logs.schema.types import TIME, WEIGHT
 from bidscore_training.logs.workspace import workspace
 from bidscore_training.simulate.impressions import Impressions
 from bidscore_training.simulate.web import DAY, START, Web
@@ -88,7 +88,7 @@ def test_a_site_report_gives_its_own_grand_total(capsys):
 
 @pytest.mark.parametrize("block", [1 << 23, 100])
 def test_a_dv360_report_is_read_without_its_total_and_notes(block, rows, monkeypatch):
-    monkeypatch.setattr(text_module, "BLOCK", block)
+    monkeypatch.setattr(text_module, "PAIRS_PER_BLOCK", block)
     assert rows(DV360, "campaign domain site_id impressions clicks conversions price") == [
         ("Spring", "news.example", None, 1234, 5, 0.5, 1.5),
         ("Spring", "app:com.acme.puzzle", None, 2_345_678, 0, 1, 2),
@@ -198,7 +198,7 @@ def test_an_id_is_spelt_as_in_serving(tmp_path_factory, ids):
 def test_arrow_reads_plain_values_as_the_macros_do(kind, texts, timezone):
     conventions = Conventions(Reading(timezone=timezone))
     column = pa.array([None, *texts])
-    by_macros = compute(conventions.db, pa.table({"t": column}), kind.sql.format("t"))[0]
+    by_macros = evaluate(conventions.database, pa.table({"t": column}), kind.sql.format("t"))[0]
     assert conventions.parse(column, kind).to_pylist() == by_macros.to_pylist()
 
 

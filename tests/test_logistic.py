@@ -6,8 +6,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from bidscore_training import metrics
-from bidscore_training.campaigns.effects import Effects, Factor
-from bidscore_training.campaigns.logistic import Problem, cross_validate
+from bidscore_training.campaigns.logistic import Problem
+from bidscore_training.campaigns.penalty_search import cross_validate
+from bidscore_training.campaigns.random_effects import Factor, RandomEffects
 
 
 def made_up(domains=150, signal=1.0, spread=0.8):
@@ -60,8 +61,8 @@ def test_each_field_learns_how_large_its_weights_are():
     strong, idle = random.integers(1, 301, (2, 60_000)).astype(np.int32)
     effect = np.append(0, random.normal(0, 0.7, 300))
     positive = (random.random(len(strong)) < expit(effect[strong] - 1.5)).astype(float)
-    start = Effects(np.zeros(len(strong), np.int32), positive, 1 - positive, np.zeros(len(strong)))
-    strong_factor, idle_factor = start.with_factors([Factor(strong, 301), Factor(idle, 301)]).factors
+    start = RandomEffects(np.zeros(len(strong), np.int32), positive, 1 - positive, np.zeros(len(strong)))
+    strong_factor, idle_factor = start.with_factors([Factor.unfitted(strong, 300), Factor.unfitted(idle, 300)]).factors
     assert strong_factor.variance == pytest.approx(0.49, rel=0.2)
     assert idle_factor.variance < 0.01
     assert np.corrcoef(strong_factor.weights, effect)[0, 1] > 0.95

@@ -18,7 +18,7 @@ from bidscore.scoring.model import Model
 from bidscore.serving import drift, service
 from bidscore.serving.metrics import Metrics
 from bidscore.serving.series import shared_memory
-from bidscore.serving.settings import Settings
+from bidscore.settings import Settings
 from tests.support import PATIENT, bid, copy_small_store, succeed
 
 ALERTS = Path(__file__).parents[1] / "deploy" / "alerts.yml"

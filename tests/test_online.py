@@ -87,8 +87,8 @@ def test_copies_in_one_command_and_a_half_written_line_are_counted_once(learn, t
 
 def test_counts_halve_in_two_weeks_and_what_is_kept_is_bounded(learn, tmp_path, monkeypatch):
     learn(write_csv(tmp_path / "a.csv", HEADER, visits(0, 120)))
-    monkeypatch.setattr(state, "MOST_KEYS", 4)
-    monkeypatch.setattr(state, "MOST_NAMES", 2)
+    monkeypatch.setattr(state, "MAX_KEYS", 4)
+    monkeypatch.setattr(state, "MAX_NAMES", 2)
     learn(write_csv(tmp_path / "b.csv", HEADER, visits(0, 120, ["x.example", "y.example", "z.example"], day=14)))
     found = Checkpoint(Store(tmp_path / "store")).load()
     assert sorted(found.counts) == pytest.approx([20, 40, 40, 40])
@@ -121,7 +121,7 @@ def test_a_kill_while_saving_loses_nothing_and_counts_nothing_twice(learn, tmp_p
 
 def pairs(pairing):
     trails = pairing.take()
-    return [(trails.keys[~first], trails.keys[second]) for first, second in trails.steps.reshape(-1, 2).tolist()]
+    return [(trails.keys[~first], trails.keys[second]) for first, second in trails.sequence.reshape(-1, 2).tolist()]
 
 
 def test_a_stream_pairs_each_visit_with_the_one_before_and_keeps_no_more():
@@ -130,7 +130,10 @@ def test_a_stream_pairs_each_visit_with_the_one_before_and_keeps_no_more():
     assert pairs(pairing) == [("a", "b"), ("b", "c")]
     pairing.add([2, 1], [31 * MINUTE, 31 * MINUTE], "yd")
     assert pairs(pairing) == [("c", "d")]
-    assert {visitor: [visit[1] for visit in kept] for visitor, kept in pairing.recent.items()} == {1: ["d"], 2: ["y"]}
+    assert {visitor: [visit.domain for visit in kept] for visitor, kept in pairing.recent.items()} == {
+        1: ["d"],
+        2: ["y"],
+    }
 
 
 def test_a_stream_forgets_after_eight_hours_by_either_clock_and_when_it_is_full(monkeypatch):
@@ -142,7 +145,7 @@ def test_a_stream_forgets_after_eight_hours_by_either_clock_and_when_it_is_full(
     now[0] = 8 * 3600 + 1
     pairing.add([], [], [])
     assert not pairing.recent
-    monkeypatch.setattr(stream, "MOST_VISITORS", 2)
+    monkeypatch.setattr(stream, "MAX_VISITORS", 2)
     pairing.add([4, 5, 6], [9 * HOUR] * 3, "abc")
     assert list(pairing.recent) == [5, 6]
 

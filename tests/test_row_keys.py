@@ -9,7 +9,7 @@ from bidscore.features.inventory import text_key
 from bidscore.inputs.inventory import read_items
 from bidscore.inputs.options import Reading
 from bidscore.inputs.paths import File
-from bidscore_training.logs.shortcuts import plain_hosts
+from bidscore_training.logs.schema.lowercase_keys import is_simple_host
 from tests.support import PATIENT, bid, serving, write_csv
 from tests.test_inventory import inventory
 from tests.test_logs import read
@@ -53,7 +53,7 @@ def test_a_host_that_skips_the_key_rules_is_its_own_key():
     labels = ["", "www.", "com.", "a-1.", "ampproject.", "cdn.ampproject.", "googlesyndication.", "bing-amp.", "id1."]
     endings = ["com", "org", "net", "example", "de", "app", "game"]
     hosts = [first + second + ending for first in labels for second in labels for ending in endings]
-    plain = pa.array(hosts).filter(plain_hosts(pa.array(hosts))).to_pylist()
+    plain = pa.array(hosts).filter(is_simple_host(pa.array(hosts))).to_pylist()
     assert len(plain) > 100
     assert list(map(text_key, plain)) == plain
 

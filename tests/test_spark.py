@@ -19,7 +19,7 @@ from bidscore_training.campaigns.examples import read_examples
 from bidscore_training.campaigns.labelling import label_visits
 from bidscore_training.embeddings.ledger import find_new_rows
 from bidscore_training.embeddings.trails import NEW_VISITS, make_trails
-from bidscore_training.logs import parts
+from bidscore_training.logs import splitting
 from bidscore_training.logs.workspace import Workspace, workspace
 from bidscore_training.times import MINUTE
 from tests.object_store import WEED
@@ -158,8 +158,8 @@ def test_large_files_are_split_and_every_row_keeps_its_line(spark, logs, tmp_pat
         uri = f"{request.getfixturevalue('bucket')}/large"
         fs.copy_files(str(folder), uri)
         folder = Path(uri)
-    monkeypatch.setattr(parts, "PART_BYTES", 50_000)
-    assert all(len(parts.split(file, "visits", Reading())) > 1 for file in find_files([folder], tmp_path))
+    monkeypatch.setattr(splitting, "PART_BYTES", 50_000)
+    assert all(len(splitting.split_file(file, "visits", Reading())) > 1 for file in find_files([folder], tmp_path))
     found = []
     with both(spark, tmp_path) as spaces:
         for space in spaces:
