@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def counted(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 click" and "1,200 clicks"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def note(text: str) -> None:
     """Print one line on standard error, which leaves standard output to results."""
     print(printable(text), file=sys.stderr, flush=True)

@@ -10,7 +10,7 @@ from cyclopts.validators import Number
 from msgspec.structs import replace
 
 from bidscore.cli.options import ARTIFACTS, Artifacts, Json, NoPublish, Version
-from bidscore.console import announce, note, print_json, print_table
+from bidscore.console import announce, counted, note, print_json, print_table
 from bidscore.errors import BidscoreError, StoreError
 from bidscore.inputs.paths import remote_uri
 from bidscore.store import maintenance, pruning, syncing
@@ -89,7 +89,7 @@ def prune(
     if json:
         print_json({"removed": removed})
     else:
-        print(f"Removed {len(removed)} versions.")
+        print(f"Removed {counted(len(removed), 'version')}.")
 
 
 @app.command

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from bidscore.console import counted
 from bidscore.errors import BidscoreError
 from bidscore.features.inventory import text_key
 from bidscore.store.manifest import Rule, Tier
@@ -30,8 +31,7 @@ def read_rules(path: Path, kinds: Mapping[str, str]) -> dict[str, Rule]:
         faults += _unknown_name_faults([name], "a campaign of this model", kinds)
         faults += [f"campaigns.{name}: {fault}" for fault in _rule_faults(table, kinds.get(name))]
     if faults:
-        noun = "fault" if len(faults) == 1 else "faults"
-        raise BidscoreError(f"{path} has {len(faults)} {noun}: {'; '.join(faults)}")
+        raise BidscoreError(f"{path} has {counted(len(faults), 'fault')}: {'; '.join(faults)}")
     return {name: _rule(table) for name, table in tables.items()}
 
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TextIO
 
-from bidscore.console import note
+from bidscore.console import counted, note
 from bidscore.errors import BidscoreError
 from bidscore.inputs.inventory import Item, read_items
 from bidscore.inputs.options import Reading
@@ -86,4 +86,4 @@ def _require_no_faults(faults: list[str]) -> None:
     for cause in faults:
         note(cause)
     if faults:
-        raise BidscoreError(f"{len(faults)} requests could not be scored")
+        raise BidscoreError(f"{counted(len(faults), 'request')} could not be scored")

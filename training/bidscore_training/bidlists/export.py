@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bidscore.console import note
+from bidscore.console import counted, note
 from bidscore.errors import BidscoreError
 from bidscore.features.hosts import parents
 from bidscore.inputs.inventory import listed_shares
@@ -84,7 +84,7 @@ def export_campaign(
         lines = normalised(lines, training_shares, settings.bounds)
     _write(name, lines, settings, output)
 
-    note(f"Exported {len(lines):,} domains from version {model.version}, scored without context.")
+    note(f"Exported {counted(len(lines), 'domain')} from version {model.version}, scored without context.")
     for remark in (*_effect_remarks(lines, training_shares, settings), *_platform_remarks(lines, settings), *omissions):
         note(remark)
     if campaign.summary.verdict != "good":
@@ -125,7 +125,7 @@ def _write_channel_files(lines: Sequence[Line], folder: Path) -> None:
         path = folder / f"{channel.name}.csv"
         write_output(path, channel.file_text())
         written.add(path)
-        note(f"{path}: {len(channel.lines):,} entries, with a mean factor of {channel.mean_factor:g}")
+        note(f"{path}: {counted(len(channel.lines), 'line')}, with a mean factor of {channel.mean_factor:g}")
     for path in sorted(set(folder.glob("tier-[1-6].csv")) - written):
         note(f"Warning: {path} is from an earlier export, and its tier is now empty.")
 

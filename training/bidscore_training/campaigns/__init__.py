@@ -3,7 +3,7 @@
 The steps, with the modules that take them:
 
 1. Count. `impressions`, `labelling` and `examples` turn logs into a `Counts` for each campaign.
-2. Fit. `audience` fits one audience campaign, and `pool_fit` fits impression campaigns together.
+2. Fit. `audience` fits one audience campaign, and `impression_fit` fits impression campaigns together.
 3. Judge. `validation` measures a fit on examples that it did not see, and `gate` holds back one that looks broken.
 4. Publish. `export` writes the ONNX graph, and `publish` checks it against the trainer's own scores.
 

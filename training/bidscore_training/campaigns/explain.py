@@ -9,6 +9,7 @@ import numpy as np
 
 from bidscore.answers import Basis, CampaignSummary
 from bidscore.arrays import unit
+from bidscore.console import counted
 from bidscore.features.inventory import required_key
 from bidscore.scoring.explaining import BROWSING, DOMAIN, SPELLING, add_parts
 from bidscore.scoring.model import Model
@@ -139,9 +140,9 @@ def in_words(explanation: Explanation) -> Iterator[str]:
 def _evidence_words(evidence: Evidence, campaign: CampaignSummary) -> str:
     clauses = []
     if evidence.examples:
-        positives_word = f"{campaign.goal}s" if campaign.goal else "positives"
-        examples_word = "impressions" if campaign.goal else "examples"
-        clauses.append(f"{evidence.positives:,} {positives_word} in {evidence.examples:,} {examples_word}")
+        positives = counted(evidence.positives, campaign.goal or "positive")
+        examples = counted(evidence.examples, "impression" if campaign.goal else "example")
+        clauses.append(f"{positives} in {examples}")
     if evidence.seed:
         clauses.append(evidence.seed)
     return "; ".join(clauses) or "none for this campaign"

@@ -1,6 +1,6 @@
 """Runs campaigns' jobs: picks the right kind of fit for each, asks the gate, and puts the result in the archive.
 
-- A campaign with enough impressions is fitted by `pool_fit`, together with the others of its pool.
+- A campaign with enough impressions is fitted by `impression_fit`, together with the others of its pool.
 - One with enough labelled visits is fitted by `audience`.
 - One with seeds, and with too few outcomes or none, is fitted by `seeds.fit`.
 
@@ -21,9 +21,9 @@ from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.gate import Gate
 from bidscore_training.campaigns.head import CampaignFit, Head
+from bidscore_training.campaigns.impression_fit import fit_pool
 from bidscore_training.campaigns.jobs import Job, StoredVersion
 from bidscore_training.campaigns.key_features import KeyFeatures
-from bidscore_training.campaigns.pool_fit import fit_pool
 from bidscore_training.campaigns.predict import FittedCampaign, PlacedHead, PlacedShared
 from bidscore_training.campaigns.summaries import describe_fitted, describe_seeded
 from bidscore_training.campaigns.validation import skip_reason

@@ -1,6 +1,6 @@
 """The checks that hold a campaign back when its new examples, their fit, or its refit on new embeddings looks broken.
 
-Each check returns a reason for the user, or None. docs/campaigns.md lists them, under "The gate".
+Each check returns a reason for the user, or None. docs/checking.md lists them, under "The gate".
 """
 
 from collections.abc import Mapping

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from bidscore.console import counted
 from bidscore_training.logs.account import ReadSummary
 from bidscore_training.logs.schema.tables import arrow_schema
 from bidscore_training.logs.sessions import count_events, event_warnings
@@ -171,7 +172,8 @@ def _odd_day_warnings(days: Sequence[Day]) -> list[str]:
     if len(odd_dates) > _MAX_ODD_DAYS_SHOWN:
         shown += ", ..."
     rate = f"{usual:.2%}" if usual >= _MIN_RATE_FOR_TWO_DECIMALS else f"{usual:.4%}"
-    return [f"On {len(odd_dates)} days the conversion rate is far from the usual {rate}: did tracking break? {shown}"]
+    days = counted(len(odd_dates), "day")
+    return [f"On {days} the conversion rate is far from the usual {rate}: did tracking break? {shown}"]
 
 
 def _is_odd(day: Day, usual_rate: float) -> bool:

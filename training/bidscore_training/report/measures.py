@@ -13,8 +13,8 @@ from bidscore_training.campaigns.audience import fit_audience
 from bidscore_training.campaigns.counts import Counts
 from bidscore_training.campaigns.evaluate import score_tallies
 from bidscore_training.campaigns.head import HeadKind
+from bidscore_training.campaigns.impression_fit import fit_pool
 from bidscore_training.campaigns.key_features import KeyFeatures
-from bidscore_training.campaigns.pool_fit import fit_pool
 from bidscore_training.campaigns.predict import PlacedHead
 from bidscore_training.campaigns.validation import Figures, HeldOut, measure
 from bidscore_training.report.records import Interval, Measures, Ranking
