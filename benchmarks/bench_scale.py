@@ -101,7 +101,10 @@ def campaigns(*, count: int = 1000, size: int = 48_800, sample: int = 5) -> None
         model = Model.open(Store(store)).bids
         trains = [market.counts(campaign, size) for campaign in range(sample)]
         tests = [market.counts(campaign, _TEST_SIZE_FACTOR * size, later=True) for campaign in range(sample)]
-        aucs = [measure_quality(score_tallies(model, test), test.positives, test.negatives).auc for test in tests]
+        aucs = [
+            measure_quality(score_tallies(model, test), test.tallies["positives"], test.tallies["negatives"]).auc
+            for test in tests
+        ]
         print_header("", "Seconds a campaign", "AUC on the sample")
         print_row("bidscore", f"{result.seconds / count:.2f}", f"{mean(aucs):.4f}")
         for name, one_hot in (("embedding only", False), ("embedding and one-hot", True)):

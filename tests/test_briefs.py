@@ -8,18 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from bidscore.scorer import Scorer
-from bidscore_training.seeds.text_model import DEFAULT_MODEL, TextModel
+from bidscore_training.seeds.text_model import TextModel
 from bidscore_training.simulate.web import INTERESTS
 from tests.support import bid, refusal, run_json, succeed, write_csv
+from tests.text_model import FILES, needs_model
 
-FILES = {name: try_to_load_from_cache(DEFAULT_MODEL, name) for name in ("tokenizer.json", "onnx/model.onnx")}
-needs_model = pytest.mark.skipif(
-    not all(isinstance(path, str) for path in FILES.values()),
-    reason=f"the text model is absent: run `hf download {DEFAULT_MODEL} {' '.join(FILES)}`",
-)
 FOOD = tuple(INTERESTS["cookware"].split())
 LISTED = ["dinnerrecipes.example", "usedcars.example", "stockmarket.example", "footballscores.example"]
 

@@ -1,63 +1,127 @@
-"""The README's examples run, and the manual names only what exists."""
+"""The manual's examples run, and it names only what exists."""
 
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from bidscore.features.fields import FIELDS
-from tests.support import run, serving, succeed, write_csv
+from tests.support import run, serving, succeed
+from tests.text_model import needs_model
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+# The names under which the guides ask the reader to save a block.
+SAVED_AS = {"toml": "rules.toml", "text": "sites.txt"}
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def blocks(text):
+    return re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
 
 
-def test_the_readmes_examples_run(tmp_path, monkeypatch):
+def commands(block):
+    """Split a shell block into commands. A line that is indented carries on the one before."""
+    lines = re.sub(r"\\?\n +", " ", block).splitlines()
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def output_of(command, url=""):
+    local = [word.replace("http://127.0.0.1:8000", url) for word in command]
+    return subprocess.run(local, env=os.environ | {"no_proxy": "*"}, capture_output=True, text=True, check=True).stdout
+
+
+def follow(guide, folder):
+    """Do a guide's numbered steps in `folder`. Return what curl printed, and the last block shown in each language."""
+    steps = "".join(re.findall(r"^## \d\. .*?(?=^## )", (DOCS / guide).read_text(), re.DOTALL | re.MULTILINE))
+    answers = []
+    with ExitStack() as stack:
+        for language, block in blocks(steps):
+            if language in SAVED_AS:
+                (folder / SAVED_AS[language]).write_text(block)
+            for command in commands(block) if language == "sh" else []:
+                if command == ["bidscore", "serve"]:
+                    server = stack.enter_context(serving(folder / "artifacts", folder))
+                elif command[0] == "curl":
+                    answers.append(json.loads(output_of(command, server.url)))
+                else:
+                    assert command[0] == "bidscore"
+                    succeed(*command[1:])
+    return answers, dict(blocks(steps))
+
+
+def assert_as_shown(answer, shown, tolerance):
+    assert answer["inventory"] == shown["inventory"]
+    (score,) = answer["scores"]
+    (shown_score,) = shown["scores"]
+    assert score.pop("campaign") == shown_score.pop("campaign")
+    assert score == pytest.approx(shown_score, rel=tolerance)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = [
-        ("boats", domain, int(at < yes)) for domain, yes in (("a.example", 30), ("b.example", 3)) for at in range(500)
-    ]
-    write_csv(tmp_path / "examples.csv", "campaign,domain,converted", rows)
-    (tmp_path / "rules.toml").write_text(*blocks("toml"))
-    commands = [
-        shlex.split(line, comments=True) for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()
-    ]
-    commands = list(filter(None, commands))
-    for program, *arguments in commands:
-        if program == "make":
-            assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
-        elif program == "bidscore" and arguments != ["serve"]:
-            succeed(*arguments)
-        else:
-            assert program in ("curl", ".", "bidscore")
-    assert json.loads((tmp_path / "tyres.json").read_text())["BidLines"]
-    assert "motordaily.example" in (tmp_path / "report.html").read_text()
-    with serving(tmp_path / "artifacts", tmp_path) as server:
+    return tmp_path
 
-        def output(command):
-            local = [each.replace("http://127.0.0.1:8000", server.url) for each in command]
-            return subprocess.run(
-                local, env=os.environ | {"no_proxy": "*"}, capture_output=True, text=True, check=True
-            ).stdout
 
-        scored, predicted = (json.loads(output(command)) for command in commands if command[0] == "curl")
-        (shown,) = map(json.loads, blocks("json"))
-        assert (scored["inventory"], scored["scores"][0]["campaign"]) == (
-            shown["inventory"],
-            shown["scores"][0]["campaign"],
-        )
-        assert predicted["page"] == {"key": "/demo", "known": True}
-        (program,) = blocks("python")
-        assert [line.split()[0] for line in output([sys.executable, "-c", program]).splitlines()] == ["tyres"] * 2
+def test_the_readmes_make_targets_exist():
+    _, block = blocks((ROOT / "README.md").read_text())[0]
+    targets = {target for _, target in commands(block)}
+    assert "test" in targets
+    assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+
+
+def test_the_impression_guide_ends_in_the_bid_that_it_shows(folder):
+    (answer,), shown = follow("impressions.md", folder)
+    assert_as_shown(answer, json.loads(shown["json"]), tolerance=0.3)  # The hour moves the score.
+
+
+@needs_model
+def test_the_brief_guide_ends_in_the_list_that_it_shows(folder):
+    _, shown = follow("briefs.md", folder)
+    *expected, _ = shown["csv"].splitlines()
+    written = (folder / "trail-shoes.csv").read_text().splitlines()
+    assert written[0] == expected[0]
+    assert [line.split(",")[0] for line in written[:3]] == [line.split(",")[0] for line in expected]
+
+
+def test_the_browsing_guide_ends_in_a_report_and_a_bid_list(folder, world):
+    shutil.copytree(world, folder, dirs_exist_ok=True)
+    follow("browsing.md", folder)
+    assert json.loads((folder / "tyres.json").read_text())["BidLines"]
+    assert "motordaily.example" in (folder / "report.html").read_text()
+
+
+def test_the_site_guide_ends_in_a_prediction(folder, world):
+    shutil.copytree(world, folder, dirs_exist_ok=True)
+    (answer,), _ = follow("sites.md", folder)
+    assert answer["page"] == {"key": "/demo", "known": True}
+
+
+def test_the_python_examples_run(folder, world):
+    shutil.copytree(world, folder, dirs_exist_ok=True)
+    notebook, bidder = (block for language, block in blocks((DOCS / "python.md").read_text()) if language == "python")
+    printed = output_of([sys.executable, "-c", notebook])
+    assert "trainers-display good" in printed
+    assert "runningdaily.example" in printed
+    with serving(folder / "notebook", folder) as server:
+        assert float(output_of([sys.executable, "-c", bidder], server.url)) > 2
+
+
+def test_the_readmes_request_gets_the_answer_that_it_shows(client):
+    _, (_, request), (_, shown) = blocks((ROOT / "README.md").read_text())
+    ((_, url, _, body),) = commands(request)
+    answer = client.post(url, content=body).json()
+    expected = json.loads(shown)
+    del expected["scores"][0]["cpm"]  # This store has none of the demo's rules.
+    assert_as_shown(answer, expected, tolerance=0.15)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -72,12 +136,18 @@ def test_every_link_leads_somewhere(page):
 
 def test_every_flag_in_the_manual_exists(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
-    groups = "train embeddings,train campaigns,train clickgraph,models prune,models remove,evaluate campaigns,rules set"
-    for command in f"{groups},serve,score,export,report,inspect,simulate,seed,explain".split(","):
+    grouped = {
+        "train": ("embeddings", "campaigns", "clickgraph"),
+        "models": ("prune", "remove", "sync"),
+        "evaluate": ("campaigns",),
+        "rules": ("set",),
+    }
+    single = ["serve", "score", "export", "report", "inspect", "simulate", "seed", "explain"]
+    for command in single + [f"{group} {name}" for group, names in grouped.items() for name in names]:
         run(*command.split(), "--help")
     manual = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
     named, real = (set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]+", text)) for text in (manual, capsys.readouterr().out))
-    assert named - real <= {"--help", "--factory", "--http2", "--target", "--local-dir"}
+    assert named - real <= {"--help", "--factory", "--http2", "--target", "--local-dir", "--from"}
 
 
 def test_the_manual_lists_each_field_as_it_is_declared():
@@ -87,4 +157,4 @@ def test_the_manual_lists_each_field_as_it_is_declared():
         for field in FIELDS
     ]
     table = "\n".join(rows)
-    assert f"|---|\n{table}\n\n" in (ROOT / "docs" / "api.md").read_text(), table
+    assert f"|---|\n{table}\n\n" in (DOCS / "api.md").read_text(), table
