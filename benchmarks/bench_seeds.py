@@ -53,6 +53,15 @@ class _Trials:
         shutil.rmtree(store)
         return qualities
 
+    def measure_without_embeddings(self, *flags: str, seeds: Sequence[Row]) -> _Qualities:
+        """Rank the test file's domains by their names alone, as for a buyer who has only a list of sites."""
+        store = self._work / "no-embeddings"
+        domains = dict.fromkeys(row["domain"] for row in self._test_examples)
+        domains_file = write_rows(self._work / "domains.csv.gz", [{"domain": domain} for domain in domains])
+        inputs = ("--seeds", write_rows(self._work / "seeds.csv.gz", seeds), "--domains", domains_file)
+        run_command("train", "campaigns", *flags, *inputs, "--artifacts", store)
+        return campaign_qualities(store, self._test_examples)
+
 
 @app.command
 def curve(data: Path, *, positives: tuple[int, ...] = (3, 10, 30, 160), text_model: str | None = None) -> None:
@@ -70,7 +79,9 @@ def curve(data: Path, *, positives: tuple[int, ...] = (3, 10, 30, 160), text_mod
     with tempfile.TemporaryDirectory() as work:
         trials = _Trials(data, Path(work))
         print_header("Seeds", "AUC", "Lift at 1%", "Lift served for that 1%", "Served over twice the true lift")
-        _print_seeds_row("A brief", trials.measure(*flags, seeds=[row for row in seeds if row["brief"]]))
+        briefs = [row for row in seeds if row["brief"]]
+        _print_seeds_row("A brief, with no embeddings", trials.measure_without_embeddings(*flags, seeds=briefs))
+        _print_seeds_row("A brief", trials.measure(*flags, seeds=briefs))
         _print_seeds_row("Five domains", trials.measure(seeds=[row for row in seeds if row["domain"]]))
         from_seeds = trials.measure(*flags, seeds=seeds)
         _print_seeds_row("A brief and five domains", from_seeds)

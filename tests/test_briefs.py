@@ -67,7 +67,12 @@ def test_with_no_embeddings_a_list_is_ranked_by_text_alone(tmp_path, capsys):
     (tmp_path / "list.txt").write_text("\n".join(LISTED))
     result = run_json(capsys, "seed", "pans", "--domains", tmp_path / "list.txt", *flags)
     assert best(result)[0] == "dinnerrecipes.example"
+    assert result["matches"] == {"cooking": ["dinnerrecipes.example"]}
     assert any("text alone" in warning for warning in result["warnings"])
+    assert not any("is long" in warning for warning in result["warnings"])
+    sentence = ("--brief", "people who love cooking dinner at home", "--domains", tmp_path / "list.txt")
+    wordy = run_json(capsys, "seed", "pans", *sentence, "--artifacts", tmp_path / "other")
+    assert any("is long" in warning for warning in wordy["warnings"])
     (score,) = Scorer(tmp_path / "store").score(bid("dinnerrecipes.example")).scores
     assert (score.estimated, score.lift > 1, score.percentile) == (True, True, pytest.approx(87.5, abs=0.1))
 

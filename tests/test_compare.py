@@ -57,6 +57,7 @@ def test_the_other_way_round_is_worse_and_is_shown_as_a_table(versions, capsys):
     succeed(*evaluate, "--version", old, "--against", new)
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert [line[-1] for line in lines if line[:2] == ["shoes", "AUC"]] == ["worse"]
+    assert ["From", new, "(before)", "to", old, "(after):"] in lines
     assert ["shoes", "d0.example", "5.00%"] in [line[:3] for line in lines]
 
 

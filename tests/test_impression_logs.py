@@ -88,7 +88,7 @@ def test_a_site_report_gives_its_own_grand_total(capsys):
 
 @pytest.mark.parametrize("block", [1 << 23, 100])
 def test_a_dv360_report_is_read_without_its_total_and_notes(block, rows, monkeypatch):
-    monkeypatch.setattr(text_module, "PAIRS_PER_BLOCK", block)
+    monkeypatch.setattr(text_module, "BLOCK", block)
     assert rows(DV360, "campaign domain site_id impressions clicks conversions price") == [
         ("Spring", "news.example", None, 1234, 5, 0.5, 1.5),
         ("Spring", "app:com.acme.puzzle", None, 2_345_678, 0, 1, 2),
@@ -230,3 +230,10 @@ def test_a_later_period_has_the_same_true_effects():
         for period in periods
     ]
     assert np.corrcoef(*rates)[0, 1] > 0.9
+
+
+def test_inspect_lists_the_headings_that_it_did_not_read(tmp_path, capsys):
+    path = write_csv(tmp_path / "log.csv", "Campaign,Site,Size,Clicked,Clearing CPM", [("a", "b.example", "1x1", 0, 2)])
+    command = ("inspect", path, "--kind", "impressions")
+    assert run_json(capsys, *command)["files"][0]["unused"] == ["Clearing CPM"]
+    assert run_json(capsys, *command, "--column", "price=Clearing CPM")["files"][0]["unused"] == []

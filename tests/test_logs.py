@@ -190,7 +190,7 @@ def test_a_doubtful_time_is_never_guessed(values, cause, tmp_path):
 
 def test_a_doubt_is_settled_by_a_flag_or_by_a_later_block(tmp_path, monkeypatch):
     assert times(tmp_path, ["02/01/2025 15:04:05"], time_format="dmy") == MICROS[:1]
-    monkeypatch.setattr(text_module, "PAIRS_PER_BLOCK", 100)
+    monkeypatch.setattr(text_module, "BLOCK", 100)
     assert times(tmp_path, ["02/01/2025 15:04:05"] * 9 + ["13/01/2025 0:30"]) == MICROS[:1] * 9 + MICROS[1:]
     assert times(tmp_path, [45658, 7]) == [45658 * 10**6, 7 * 10**6]
 
@@ -272,7 +272,7 @@ def test_rows_do_not_depend_on_where_blocks_end(tmp_path_factory, notes, size):
     path = tmp_path_factory.mktemp("blocks") / "a"
     path.write_text(as_csv(table))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_module, "PAIRS_PER_BLOCK", size)
+        patch.setattr(text_module, "BLOCK", size)
         found = pa.concat_tables(Reader(File(path, "a"), 0, "links", Reading()).tables()).to_pydict()
     assert found["source"] == table["source"]
     assert found["line"] == [2 + at + "".join(notes[:at]).count("\n") for at in range(len(notes))]

@@ -89,3 +89,16 @@ def test_a_bad_file_gets_all_its_faults_and_changes_nothing(priced, tmp_path, ca
     (tmp_path / "bad.toml").write_text("[campaigns.tyres\n")
     assert "line 1" in refusal(capsys, "rules", "set", tmp_path / "bad.toml", "--artifacts", priced.root)
     assert priced.version_names() == versions
+
+
+def test_a_rollback_names_the_rules_that_it_undoes(priced, capsys):
+    capsys.readouterr()
+    succeed("models", "rollback", "--artifacts", priced.root)
+    said = capsys.readouterr().err
+    assert "What changes: rules." in said
+    assert "other rules for banners, broker, cruises, tyres" in said
+
+
+def test_a_name_with_spaces_gets_a_hint_to_quote_it(store, tmp_path, capsys):
+    (tmp_path / "rules.toml").write_text("[campaigns.Spring Sale]\nbase_cpm = 2\n")
+    assert "needs quotes" in refusal(capsys, "rules", "set", tmp_path / "rules.toml", "--artifacts", store.root)

@@ -103,6 +103,11 @@ def test_unpublished_promote_and_rollback(store, tmp_path, capsys):
         (second, True, 12),
         (third, False, 13),
     ]
+    assert [(row["published"], row["changed"]) for row in listed["versions"]] == [
+        (True, ["embedding", "campaigns"]),
+        (True, ["site shop"]),
+        (False, ["campaigns"]),
+    ]
     steps = [
         (["promote", third], third),
         (["rollback"], second),

@@ -17,7 +17,7 @@ from bidscore.cli.options import (
     Version,
     Words,
 )
-from bidscore.console import print_json, print_table, printable
+from bidscore.console import note, print_json, print_table, printable
 from bidscore.store.versions import Store
 
 if TYPE_CHECKING:
@@ -94,6 +94,8 @@ def campaigns(
             evaluation = evaluate(store, model, counts)
         if goal and space.has("impressions", "price"):
             budgets = replay(space, model.bids, goal)
+        elif goal:
+            note("No budget is replayed, since the log has no price. If it has one, pass --column price=HEADING.")
     if json:
         print_json(asdict(evaluation) | {"replay": budgets} | ({"against": comparison} if comparison else {}))
         return
@@ -117,11 +119,13 @@ def _show_evaluation(evaluation: "Evaluation") -> None:
 def _show_budgets(budgets: "list[BudgetResult]") -> None:
     rows = [(f"1/{1 / row.budget_share:.0f}", row.budget, row.outcomes, row.flat_outcomes) for row in budgets]
     print()
+    print("Replaying the auctions, summed over the campaigns:")
     print_table(("share of the log's cost", "budget", "outcomes won by our bids", "by a flat bid"), rows)
 
 
 def _show_comparison(comparison: "Comparison", version: str) -> None:
-    print(printable(f"\nFrom {comparison.version} (before) to {version} (after):"))
+    print()
+    print(printable(f"From {comparison.version} (before) to {version} (after):"))
     changes = [
         (row.campaign, measure, *_change_cells(change))
         for row in comparison.campaigns

@@ -55,6 +55,8 @@ def _show_files(inspection: "Inspection") -> None:
     for report in inspection.files:
         print(printable(f"{report.file}: {report.layout} ({report.format})"))
         print_table(("column", "from"), report.columns.items())
+        if report.unused:
+            print(printable(f"Not read, unless --column names them: {', '.join(report.unused)}"))
         if report.dropped:
             rows = [
                 (f"{drop.rows:,}", "bad" if drop.bad else "set aside", drop.reason, ", ".join(map(str, drop.lines)))

@@ -1,6 +1,8 @@
 """`bidscore models`."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -14,6 +16,7 @@ from bidscore.console import announce, counted, note, print_json, print_table
 from bidscore.errors import BidscoreError, StoreError
 from bidscore.inputs.paths import remote_uri
 from bidscore.store import maintenance, pruning, syncing
+from bidscore.store.changes import changed_parts, changed_rules
 from bidscore.store.manifest import Manifest
 from bidscore.store.versions import Store
 
@@ -24,46 +27,77 @@ _MIN_KEPT_VERSIONS = 2  # Servers may still be on the previous version, and a ro
 
 @app.command(name="list")
 def list_versions(*, artifacts: Artifacts = ARTIFACTS, json: Json = False) -> None:
-    """List every stored version, oldest first."""
+    """List every stored version, oldest first, with what differs from the one above it."""
     store = Store(artifacts)
-    current = store.current()
-    rows = [
-        {"version": version, "current": version == current, **_describe(store, version)}
-        for version in store.version_names()
-    ]
+    rows = list(_describe_versions(store))
     if json:
-        print_json({"current": current, "versions": rows})
+        print_json({"current": store.current(), "versions": rows})
         return
     table = []
     for row in rows:
-        sites_or_error = row.get("error") or ", ".join(row["sites"])
-        table.append(("*" if row["current"] else "", row["version"], row.get("campaigns"), sites_or_error))
-    print_table(("current", "version", "campaigns", "sites"), table)
+        changes_or_error = row.get("error") or ", ".join(row["changed"])
+        site_names = ", ".join(row.get("sites", ()))
+        table.append((row["version"], _status(row), row.get("campaigns"), site_names, changes_or_error))
+    print_table(("version", "status", "campaigns", "site models", "changed"), table)
 
 
-def _describe(store: Store, version: str) -> dict[str, Any]:
-    try:
-        manifest = store.manifest(version)
-    except StoreError as fault:
-        return {"error": str(fault)}
-    return {
-        "created_at": datetime.fromtimestamp(manifest.created_at, UTC).isoformat(timespec="seconds"),
-        "campaigns": len(manifest.campaigns()),
-        "sites": sorted(manifest.sites),
-    }
+def _describe_versions(store: Store) -> Iterator[dict[str, Any]]:
+    history = store.history()
+    previous = Manifest()
+    for version in store.version_names():
+        row = {"version": version, "current": [version] == history[-1:], "published": version in history}
+        try:
+            manifest = store.manifest(version)
+        except StoreError as fault:
+            yield row | {"error": str(fault)}
+            continue
+        yield row | {
+            "created_at": datetime.fromtimestamp(manifest.created_at, UTC).isoformat(timespec="seconds"),
+            "campaigns": len(manifest.campaigns()),
+            "sites": sorted(manifest.sites),
+            "changed": changed_parts(previous, manifest),
+        }
+        previous = manifest
+
+
+def _status(row: dict[str, Any]) -> str:
+    if row["current"]:
+        return "* current"
+    return "earlier" if row["published"] else "unpublished"
+
+
+@contextmanager
+def _telling_changes(store: Store) -> Iterator[None]:
+    """Say what differs once the block has moved the pointer. Rules go with their version, which is easy to forget."""
+    before = None
+    with suppress(StoreError):  # Leaving a damaged version must still work.
+        before = store.manifest()
+    yield
+    if before is None:
+        return
+    after = store.manifest()
+    if changed := changed_parts(before, after):
+        note(f"What changes: {', '.join(changed)}.")
+    if names := changed_rules(before, after):
+        note(f"Warning: this version has other rules for {', '.join(names)}. To keep yours, run `bidscore rules set`.")
 
 
 @app.command
 def promote(version: str, /, *, artifacts: Artifacts = ARTIFACTS) -> None:
     """Check a stored version and make it the current one."""
-    maintenance.promote(Store(artifacts), version, _require_servable)
+    store = Store(artifacts)
+    with _telling_changes(store):
+        maintenance.promote(store, version, _require_servable)
     announce(version)
 
 
 @app.command
 def rollback(version: str | None = None, /, *, artifacts: Artifacts = ARTIFACTS) -> None:
     """Return to the version published before the current one, or to the one named."""
-    announce(maintenance.rollback(Store(artifacts), version, _require_servable))
+    store = Store(artifacts)
+    with _telling_changes(store):
+        serving = maintenance.rollback(store, version, _require_servable)
+    announce(serving)
 
 
 @app.command

@@ -158,8 +158,8 @@ def _show_campaigns(result: train.CampaignsResult) -> None:
         )
         for campaign in result.campaigns
     ]
-    headings = ("campaign", "of", "positives", "base rate", "validation AUC", "95% interval", "verdict", "context")
-    print_table(headings, rows)
+    figures = ("positives", "base rate", "validation AUC", "95% interval")
+    print_table(("campaign", "goal or kind", *figures, "verdict", "fields in the model"), rows)
     for campaign in result.campaigns:
         if campaign.verdict != "good" and campaign.kind != SEEDED:
             print(printable(f"{campaign.name}: {campaign.verdict_text}"))

@@ -45,7 +45,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise BidscoreError(f"{path} is not in UTF-8, which TOML requires") from None
     except (ValueError, RecursionError) as fault:
-        raise BidscoreError(f"{path} is not TOML: {fault}") from None
+        hint = ' A name with spaces or signs needs quotes, as in [campaigns."Spring Sale"].'
+        is_in_heading = "table declaration" in str(fault) or "array declaration" in str(fault)
+        raise BidscoreError(f"{path} is not TOML: {fault}.{hint if is_in_heading else ''}") from None
 
 
 def _rule_faults(table: Any, kind: str | None) -> Iterator[str]:

@@ -2,6 +2,9 @@
 
 Requests are answered one at a time, in order. While one is waiting, or the client is not taking its answers, nothing
 more is parsed and at most one more read is kept, so a connection's memory is bounded.
+
+An "upload" is a request of which only the start has arrived. The "head" of a request or a response is HTTP's term for
+its first line and headers.
 """
 
 import asyncio
@@ -32,11 +35,17 @@ _AGE_JITTER = 0.2  # Connections that were opened together should not all be clo
 
 @dataclass
 class ServerState:
-    """What a worker's connections share."""
+    """What a worker's connections share.
+
+    Attributes:
+        head_writer: Encodes status lines and headers.
+        outbox: Collects answers, and writes them by itself before the event loop's turn ends.
+        uploads: Limits the memory of all unfinished bodies together.
+    """
 
     service: Service
     app: ASGIApp
-    heads: ResponseHeads = field(default_factory=ResponseHeads)
+    head_writer: ResponseHeads = field(default_factory=ResponseHeads)
     outbox: Outbox = field(default_factory=Outbox)
     uploads: Uploads = field(default_factory=Uploads)
     connections: set["Connection"] = field(default_factory=set)
@@ -50,7 +59,7 @@ class Connection(asyncio.Protocol):
         self._state = state
         self._service = state.service
         self._parser = RequestParser()
-        self._arrival = partial(last_arrival, accepted)
+        self._ask_arrival_time = partial(last_arrival, accepted)  # It asks the kernel, which is slow.
         self._transport: asyncio.Transport
         self.active_at = monotonic()  # The idle and linger timeouts run from here.
         max_age = state.service.settings.max_connection_age_seconds or inf
@@ -60,7 +69,8 @@ class Connection(asyncio.Protocol):
         self._bad_http: MalformedError | None = None  # This is answered after the requests before it.
         # The loop has not been watching the socket, so only the kernel knows how long its next bytes have waited.
         self._unwatched = True
-        self._waiting = False  # An answer is being worked out elsewhere, or parsing has yielded to other connections.
+        # Nothing is done until `_stop_waiting`: a task is working out an answer, or other connections have a turn.
+        self._waiting = False
         self._writing_paused = False  # The client is not taking its answers.
         self._uploading = False  # An unfinished body counts against the worker's memory.
         self._client_finished = False  # The client has closed its sending side.
@@ -83,12 +93,13 @@ class Connection(asyncio.Protocol):
         now = monotonic()
         self.active_at = now
         self._read_at = now
+        # Knowing when the loop last read its sockets usually spares a bid from asking the kernel how long it waited.
         turns = self._service.turns
         if not turns.reading:
             turns.begin(now)
         if self._unwatched:
             self._unwatched = False
-            self._read_at = self._arrival()
+            self._read_at = self._ask_arrival_time()
         parser = self._parser
         has_backlog = self._unparsed or self._waiting or self._writing_paused or parser.requests or parser.partial
         if has_backlog or len(data) > _MAX_BYTES_PER_TURN:
@@ -100,7 +111,7 @@ class Connection(asyncio.Protocol):
             parser.feed(data, now)
         except MalformedError as fault:
             self._bad_http = fault
-        if len(parser.requests) == 1:
+        if len(parser.requests) == 1:  # Among several, one may have to wait, which only `_advance` handles.
             self._answer(parser.requests.popleft())
         if parser.requests or parser.partial or self._bad_http:
             self._advance()
@@ -111,7 +122,7 @@ class Connection(asyncio.Protocol):
         self._advance()
         if self._closing:
             self._close_if_flushed()
-        return True
+        return True  # This tells asyncio to leave our side open.
 
     def pause_writing(self) -> None:
         """Stop answering, because the client's unsent answers have filled the buffer."""
@@ -123,7 +134,7 @@ class Connection(asyncio.Protocol):
         asyncio.get_running_loop().call_soon(self._resume)
 
     @property
-    def is_silent(self) -> bool:
+    def has_sent_no_request(self) -> bool:
         """Whether it has yet to send a whole request."""
         return not self._parser.has_parsed_request
 
@@ -208,22 +219,26 @@ class Connection(asyncio.Protocol):
         path, _, query_string = request.target.partition(b"?")
         if path != b"/v1/score" or request.method != b"POST":
             self._waiting = True
-            arrived = min(self._read_at, self._arrival())
-            service.scheduler.add_admission(partial(self._start_app, request, arrived))
+            # The kernel knows only of the latest bytes, which may belong to a later request.
+            arrived = min(self._read_at, self._ask_arrival_time())
+            service.scheduler.add_admission(partial(self._start_task, request, arrived))
             return
         try:
             if service.keys:
                 service.authorize(request.header(b"Authorization"))
-            body = answer_bid(service, query_string, request.body, request.header, self._read_at, self._arrival)
+            body = answer_bid(
+                service, query_string, request.body, request.header, self._read_at, self._ask_arrival_time
+            )
         except Exception as fault:
             self._respond(request, error_response(service.record_failure("score", fault, self._read_at)))
             return
+        # When the connection surely stays open, a ready-made head saves the work of `_respond`.
         if request.keep_alive and self.active_at < self._retire_at and not service.draining:
-            self._state.outbox.add(self._transport, self._state.heads.json_template % (len(body), body))
+            self._state.outbox.add(self._transport, self._state.head_writer.json_template % (len(body), body))
         else:
             self._respond(request, json_response(200, body))
 
-    def _start_app(self, request: HttpRequest, arrived: float) -> None:
+    def _start_task(self, request: HttpRequest, arrived: float) -> None:
         """Start the task that answers a request that is not a bid."""
 
         async def run() -> None:
@@ -241,7 +256,7 @@ class Connection(asyncio.Protocol):
 
     def _check_upload(self, upload: PartialRequest) -> None:
         """Check the headers of a request whose body is still to come, and count the body against the memory limit."""
-        if upload.head is None:
+        if upload.head is None:  # Its headers are still arriving.
             return
         expects_continue = not upload.sent_continue and upload.head.header(b"Expect").lower() == b"100-continue"
         try:
@@ -254,7 +269,9 @@ class Connection(asyncio.Protocol):
             upload.sent_continue = True
             self._state.outbox.add(self._transport, CONTINUE)
         self._uploading = True
-        self._state.uploads.update(self, max(upload.received_bytes, upload.body_bytes), self._refuse_upload)
+        # Each count can fall short: one leaves out the request's first read, and the other all but its body.
+        held_bytes = max(upload.received_bytes, upload.body_bytes)
+        self._state.uploads.update(self, held_bytes, self._refuse_upload)
 
     def _end_upload(self) -> None:
         self._uploading = False
@@ -283,7 +300,7 @@ class Connection(asyncio.Protocol):
         self._state.outbox.flush()
         if self._closing or self._transport.is_closing():
             return
-        self._transport.writelines([self._state.heads.head(response, close=close), response.body])
+        self._transport.writelines([self._state.head_writer.head(response, close=close), response.body])
         if close:
             self._close()
 
@@ -300,7 +317,7 @@ class Connection(asyncio.Protocol):
             self._transport.resume_reading()
 
     def _close_if_flushed(self) -> None:
-        """A transport that is closed with answers unsent could not be aborted if the client never took them."""
+        """Close the socket if every answer has been sent. Otherwise it stays open, so that a timeout can abort it."""
         if not self._transport.get_write_buffer_size():
             self._transport.close()
 

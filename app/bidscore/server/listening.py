@@ -92,7 +92,7 @@ class Acceptor:
                 limit=_descriptor_limit(),
                 remedy="silent and idle connections are being closed; raise the limit with `ulimit -n`",
             )
-        silent = [each for each in connections if each.is_silent]
+        silent = [each for each in connections if each.has_sent_no_request]
         candidates = silent or [each for each in connections if each.is_idle]
         min_quiet_seconds = _MIN_SILENT_SECONDS if silent else _MIN_IDLE_SECONDS
         candidates.sort(key=lambda connection: connection.active_at)

@@ -95,7 +95,7 @@ class Worker:
         """Do the periodic work that spares each request a timer, and wait for the next tick."""
         self._ticks += 1
         now = monotonic()
-        self._state.heads.refresh_date()
+        self._state.head_writer.refresh_date()
         acceptor.make_room(now)
         if self._artf:
             self._artf.update_health()

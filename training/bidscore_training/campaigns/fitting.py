@@ -228,7 +228,7 @@ class Fitter:
         if shared:
             campaign = replace(campaign, shared=shared.file)
         if prior:
-            counts, head = seeded.with_other_keys(counts, head, prior.times(fit.shrinkage))
+            counts, head = seeded.with_other_keys(counts, head, prior.times(fit.trust))
         return self._store(job, campaign, counts, head, placed_shared)
 
     def _store(

@@ -188,12 +188,12 @@ class CampaignFit(NamedTuple):
 
     Attributes:
         held_out: The scores that validated the head.
-        shrinkage: The factor, from 0 to 1, that the fitted weights were multiplied by to give the head's.
+        trust: The factor, from 0 to 1, that the fitted weights were multiplied by to give the head's.
     """
 
     head: Head
     held_out: HeldOut
-    shrinkage: float
+    trust: float
 
 
 def flat_head(base_rate: float, validation: Validation) -> Head:

@@ -28,7 +28,7 @@ from bidscore_training.campaigns.key_features import KeyFeatures
 from bidscore_training.campaigns.logistic import Line, fit_line, log_loss
 from bidscore_training.campaigns.predict import PlacedHead, PlacedShared, finish
 from bidscore_training.campaigns.random_effects import RandomEffects
-from bidscore_training.campaigns.validation import Figures, calibration_slope, measure, shrinkage_of, verdict_of
+from bidscore_training.campaigns.validation import Figures, calibration_slope, measure, trust_from, verdict_of
 from bidscore_training.seeds.prior import Prior
 
 _MIN_CROSS_GAIN = 3.0  # in held-out log likelihood; by chance useless terms seldom gain this much
@@ -78,12 +78,12 @@ def fit_pool(
         verdict = _verdict(figures, slopes[member])
         validation = Validation(verdict, "rows" if later[member] is None else "later days", figures)
         if verdict == "no_signal":
-            shrinkage = 0.0
+            trust = 0.0
             placed = PlacedHead(flat_head(counts.base_rate, validation), numbers, key_features)
         else:
-            shrinkage = shrinkage_of(slopes[member])
-            placed = PlacedHead(heads.head(member, shrinkage, validation), numbers, key_features, shared)
-        return CampaignFit(finish(placed, counts), held_out[member], shrinkage)
+            trust = trust_from(slopes[member])
+            placed = PlacedHead(heads.head(member, trust, validation), numbers, key_features, shared)
+        return CampaignFit(finish(placed, counts), held_out[member], trust)
 
     return PoolFit(shared, pool.in_parallel(finish_member, positions))
 
@@ -161,7 +161,7 @@ def _pooled_slopes(measured: Sequence[Line]) -> list[Line]:
 
 def _verdict(figures: Figures, pooled: Line) -> Verdict:
     """Judge a member by its own figures, unless its pooled slope shows more than they can."""
-    if shrinkage_of(pooled) == 0:
+    if trust_from(pooled) == 0:
         return "no_signal"
     is_vouched_for = pooled.slope > _MIN_POOLED_SLOPE_ERRORS * pooled.slope_error
     if is_vouched_for and not figures.shows_signal:

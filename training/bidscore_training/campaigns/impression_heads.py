@@ -66,33 +66,33 @@ class PoolHeads:
         impressions = sum_by(pool.key_of_listing, listing_traffic).astype(np.float32)
         return Shared(keys, impressions, Weights.of(self._model.names.shared, by_key, terms))
 
-    def head(self, member: int, shrinkage: float, validation: Validation) -> Head:
-        """Return one member's head, with its own weights and the shared ones multiplied by `shrinkage`."""
+    def head(self, member: int, trust: float, validation: Validation) -> Head:
+        """Return one member's head, with its own weights and the shared ones multiplied by `trust`."""
         model = self._model
-        terms = self._own_terms(member, shrinkage)
-        intercept = self._intercept(member, model.alone, self._alone_logits, shrinkage)
+        terms = self._own_terms(member, trust)
+        intercept = self._intercept(member, model.alone, self._alone_logits, trust)
         if self._switch:
-            full_intercept = self._intercept(member, model.full, self._full_logits, shrinkage)
-            difference = full_intercept + self._centring * shrinkage - intercept
+            full_intercept = self._intercept(member, model.full, self._full_logits, trust)
+            difference = full_intercept + self._centring * trust - intercept
             terms.append(TermWeights((self._switch,), features(self._switch, [PRESENT]), np.array([difference])))
-        names = model.names.own[member].times(shrinkage)
-        weights = Weights.of(names, self._own_key_weights(member, shrinkage), terms)
+        names = model.names.own[member].times(trust)
+        weights = Weights.of(names, self._own_key_weights(member, trust), terms)
 
         # The fit shrank a guess x to mean + slope · (x - mean), which is (1 - slope) · mean + slope · x.
         slope = model.choices.guess_slope
-        guess = Guess(shift=shrinkage * (1 - slope) * float(model.mean_name_logits[member]), slope=slope)
-        return Head(intercept, weights, validation, guess, shared_factor=shrinkage)
+        guess = Guess(shift=trust * (1 - slope) * float(model.mean_name_logits[member]), slope=slope)
+        return Head(intercept, weights, validation, guess, shared_factor=trust)
 
-    def _own_terms(self, member: int, shrinkage: float) -> list[TermWeights]:
+    def _own_terms(self, member: int, trust: float) -> list[TermWeights]:
         terms = []
         for levels, fitted in self._terms:
             if fitted.own is not None:
                 own_levels = self._pool.own_levels(levels)
                 pairs = own_levels.of_member(member)
-                terms.append(levels.term_weights(own_levels.levels[pairs], fitted.own[pairs] * shrinkage))
+                terms.append(levels.term_weights(own_levels.levels[pairs], fitted.own[pairs] * trust))
         return terms
 
-    def _own_key_weights(self, member: int, shrinkage: float) -> dict[str, Float64s]:
+    def _own_key_weights(self, member: int, trust: float) -> dict[str, Float64s]:
         pool = self._pool
         listings = pool.listings_of(member)
         alone = self._inventory_alone.own
@@ -100,9 +100,9 @@ class PoolHeads:
         if alone is None or full is None:
             by_key = {ALWAYS: np.zeros(len(pool.member_numbers[member]))}
         else:
-            by_key = self._by_switch(alone[listings] * shrinkage, full[listings] * shrinkage)
+            by_key = self._by_switch(alone[listings] * trust, full[listings] * trust)
         if member in pool.priors:
-            by_key[ALWAYS] = by_key[ALWAYS] + shrinkage * pool.prior_own[listings]
+            by_key[ALWAYS] = by_key[ALWAYS] + trust * pool.prior_own[listings]
         return by_key
 
     def _by_switch(self, alone: Float64s, full: Float64s) -> dict[str, Float64s]:
@@ -111,12 +111,12 @@ class PoolHeads:
             return {ALWAYS: alone}
         return {ALWAYS: alone, self._switch: full - alone}
 
-    def _intercept(self, member: int, fit: RandomEffects, logits: Float64s, shrinkage: float) -> float:
+    def _intercept(self, member: int, fit: RandomEffects, logits: Float64s, trust: float) -> float:
         """Find the intercept at which the member's mean probability in this fit, once shrunk, is its base rate."""
         pool = self._pool
         rows = pool.tallies_of(member)
         intercept = float(fit.intercepts[member] + pool.corrections[member])
-        shrunk_logits = intercept + shrinkage * (logits[rows] - fit.intercepts[member])
+        shrunk_logits = intercept + trust * (logits[rows] - fit.intercepts[member])
         traffic = traffic_of(pool.tallies[rows])
         return intercept + calibrating_shift(shrunk_logits, traffic, pool.members[member].base_rate)
 

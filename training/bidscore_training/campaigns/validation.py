@@ -200,8 +200,11 @@ def calibration_slope(held_out: HeldOut, correction: float, independence: float 
     return fit_line(centred_logits, base_logit, positive * scale, negative * scale, _UNKNOWN_LINE, _VAGUE_ERROR)
 
 
-def shrinkage_of(calibration: Line) -> float:
-    """Return the factor for a campaign's weights. It is under 1 only if the slope is so by more than its error."""
+def trust_from(calibration: Line) -> float:
+    """Return the factor for a campaign's weights: 1 keeps them whole, and 0 removes them.
+
+    It is under 1 only if the calibration's slope is under 1 by more than its error.
+    """
     return min(max(calibration.slope + calibration.slope_error, 0.0), 1.0)
 
 

@@ -33,6 +33,7 @@ class ReadSummary:
     Attributes:
         unit: What the numbers in `lines` count: a line, a row or a record.
         columns: Where each column of the table came from.
+        unused: The file's headings that were not read.
         read: How many rows were not blank.
         ignored: How many optional values were of no use, by column.
         site_names: How many rows of impressions had a name for a domain, which was read as a site's id.
@@ -45,6 +46,7 @@ class ReadSummary:
     layout: str = ""
     unit: str = "line"
     columns: dict[str, str] = field(default_factory=dict)
+    unused: list[str] = field(default_factory=list)
     read: int = 0
     dropped: list[DroppedRows] = field(default_factory=list)
     ignored: dict[str, int] = field(default_factory=dict)

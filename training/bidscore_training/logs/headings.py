@@ -62,6 +62,11 @@ class Headings:
         """Whether the file has any of these headings."""
         return any(normalise_heading(heading) in self._normalised for heading in headings)
 
+    def unused(self) -> list[str]:
+        """The headings that no lookup has asked for so far."""
+        used = self.used_indices | self.best_effort_indices
+        return [heading for index, heading in enumerate(self.source.headings) if heading and index not in used]
+
     def holds_objects(self, heading: str) -> bool:
         """Whether the file has this heading, with JSON objects in its first rows."""
         if not self.has(heading):

@@ -172,8 +172,8 @@ def _odd_day_warnings(days: Sequence[Day]) -> list[str]:
     if len(odd_dates) > _MAX_ODD_DAYS_SHOWN:
         shown += ", ..."
     rate = f"{usual:.2%}" if usual >= _MIN_RATE_FOR_TWO_DECIMALS else f"{usual:.4%}"
-    days = counted(len(odd_dates), "day")
-    return [f"On {days} the conversion rate is far from the usual {rate}: did tracking break? {shown}"]
+    day_count = counted(len(odd_dates), "day")
+    return [f"On {day_count} the conversion rate is far from the usual {rate}: did tracking break? {shown}"]
 
 
 def _is_odd(day: Day, usual_rate: float) -> bool:

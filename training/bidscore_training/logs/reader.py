@@ -104,6 +104,7 @@ class _BlockConverter:
             domain and domain.type and domain.type.only_needs_lowering and not domain.fallback
         )
         reader.rules_used = headings.used_flags
+        reader.account.unused = headings.unused()
         self._describe_file(reader.account, source, conventions)
 
     def convert(self, raw: RawBlock) -> pa.Table:

@@ -21,6 +21,8 @@ from bidscore_training.embeddings.state import Snapshot
 from bidscore_training.seeds.records import Brief, Seeds
 
 _SHOWN_MATCHES = 10
+_MIN_SHOWN_SCORE = 0.5  # In a short list of sites, the tenth closest may be no closer than the average.
+_MAX_PLAIN_WORDS = 6  # A longer brief gets a warning, since its other words match names too.
 _MIN_SIMILARITY = 0.5  # A brief is poor if even its best match is less similar than this.
 _JUDGED_MATCHES = 20  # It is also poor if this many of its best matches
 _MIN_AGREEMENT = 0.035  # have embeddings whose mean cosine is under this.
@@ -65,6 +67,11 @@ def _result(store: Store, bids: Bids, seeds: Seeds, judge: _MatchJudge) -> Seeds
         for brief in seeds.briefs
         if judge.is_poor(brief)
     ]
+    warnings += [
+        f"{brief.text!r} is long, and all of its words count. Its subject alone, in one to three words, ranks better."
+        for brief in seeds.briefs
+        if len(brief.text.split()) > _MAX_PLAIN_WORDS
+    ]
     unseen = seeds.domains
     if bids.embedding:
         learnt = map_array(store.folder(bids.embedding) / "learnt.npy")
@@ -80,7 +87,13 @@ def _result(store: Store, bids: Bids, seeds: Seeds, judge: _MatchJudge) -> Seeds
         warnings.append(
             f"These seeds were never seen in visits, so {effect}: {', '.join(unseen[:_SHOWN_MATCHES])}{more}."
         )
-    return SeedsResult({brief.text: brief.keys[:_SHOWN_MATCHES] for brief in seeds.briefs}, unseen, warnings)
+    return SeedsResult({brief.text: _shown_matches(brief) for brief in seeds.briefs}, unseen, warnings)
+
+
+def _shown_matches(brief: Brief) -> list[str]:
+    """List the closest key, and the next few that are clearly closer than the average."""
+    clear_count = int((brief.scores >= _MIN_SHOWN_SCORE).sum())
+    return brief.keys[: min(max(clear_count, 1), _SHOWN_MATCHES)]
 
 
 def best_sites(store: Store, version: str, name: str, top: int) -> list[tuple[str, Score]]:
