@@ -32,7 +32,6 @@ from bidscore_training.simulate.impressions import Impressions
 from bidscore_training.simulate.web import Web
 from tests.support import bid, succeed, write_csv
 
-pytestmark = pytest.mark.xdist_group("compiled")
 RELEASE = Path(__file__).parent / "data" / "store_v1"
 RULES = """
 campaigns.tyres-display = {value = 0.25, max_cpm = 4.0, blocked = ["enginedaily.example"]}

@@ -25,7 +25,6 @@ from bidscore_training.simulate.impressions import Impressions
 from bidscore_training.simulate.web import Web
 from tests.support import bid, refusal, run_json, succeed, write_csv
 
-pytestmark = pytest.mark.xdist_group("impressions")
 CAMPAIGN = "tyres-display"
 ABOVE = {"id": "above", "banner": {"w": 300, "h": 600, "pos": 1}}
 BELOW = {"id": "below", "banner": {"format": [{"w": 320, "h": 50}], "pos": 3}}

@@ -13,8 +13,6 @@ from bidscore_training.clickgraph.views import Views, read_views
 from bidscore_training.logs.workspace import workspace
 from tests.support import public_data, refusal, run_json, succeed, write_csv
 
-pytestmark = pytest.mark.xdist_group("large_sites")
-
 ADDRESS_PAGE = "/account/jane.doe@mail.example"
 TOKEN_PAGE = "/reset?key=9f86d081884c7d659a2f"
 ONE_PERSONS_PAGE = "/profile/janedoe/orders"

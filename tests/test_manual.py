@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from bidscore.features.fields import FIELDS
-from tests.support import run, serving, succeed
+from tests.support import SMALL_TABLES, run, serving, succeed
 from tests.text_model import needs_model
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +51,8 @@ def follow(guide, folder):
                     server = stack.enter_context(serving(folder / "artifacts", folder))
                 elif command[0] == "curl":
                     answers.append(json.loads(output_of(command, server.url)))
+                elif command[:3] == ["bidscore", "train", "embeddings"]:
+                    succeed(*command[1:], *SMALL_TABLES)  # The default ones take 1.6 GB.
                 else:
                     assert command[0] == "bidscore"
                     succeed(*command[1:])

@@ -24,8 +24,6 @@ MARKUP_PAGE = "/<img src=x onerror=window.hit=1>"  # in place of /pricing
 PHONE = {"width": 360, "height": 740}
 CAMPAIGN_COUNT = 18  # 12 audience campaigns, MARKUP_CAMPAIGN, 4 impression campaigns and a seeded one
 
-pytestmark = pytest.mark.xdist_group("report")
-
 
 def copy_first_lines(source, target, count):
     with source.open() as file:

@@ -17,7 +17,6 @@ from bidscore_training.seeds import fit
 from bidscore_training.simulate.web import INTERESTS
 from tests.support import SMALL_TABLES, bid, refusal, run_json, succeed, write_csv
 
-pytestmark = pytest.mark.xdist_group("seeds")
 CAMPAIGN = "car-hire"
 CARS = tuple(INTERESTS["tyres"].split())
 FOOD = tuple(INTERESTS["cookware"].split())

@@ -31,7 +31,7 @@ SEEDED_CAMPAIGNS = 18
 CAMPAIGNS = SEEDED_CAMPAIGNS + 4
 CHECK_MS = 5000  # between two of the page's checks of the server
 
-pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="no Chromium is on PATH"), pytest.mark.xdist_group("try_page")]
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no Chromium is on PATH")
 
 
 @pytest.fixture(scope="module")

@@ -109,10 +109,11 @@ class _StagewiseFit:
         self._positive = positive
         self._total = positive + negative
         self._folds = folds
-        self._logits = logits
+        self._indexes_by_fold = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+        self._set_logits(logits)
         # Each fold first gets its own intercept, so that no term gains merely by correcting a fold's overall rate.
         fold_levels = folds + 1
-        self._logits = logits + self._fit_weights(fold_levels, FOLDS, _FOLD_PENALTY)[fold_levels]
+        self._set_logits(logits + self._fit_weights(fold_levels, FOLDS, _FOLD_PENALTY)[fold_levels])
         self.held_out = np.zeros(len(logits))
 
     def add_term(self, levels: Int64s, level_count: int) -> Float64s:
@@ -121,7 +122,7 @@ class _StagewiseFit:
         if best is None:
             return np.zeros(level_count)
         weights = self._fit_weights(levels, level_count, best.penalty)
-        self._logits = self._logits + weights[levels]
+        self._set_logits(self._logits + weights[levels])
         self.held_out = self.held_out + best.held_out
         return weights[1:]
 
@@ -133,6 +134,10 @@ class _StagewiseFit:
             level_weights = self.add_term(levels, level_of_hour.max())
             hour_weights += level_weights[level_of_hour - 1]
         return hour_weights
+
+    def _set_logits(self, logits: Float64s) -> None:
+        self._logits = logits
+        self._odds = np.exp(np.minimum(logits, _MAX_LOGIT))  # Every fit needs them, and exp is slow.
 
     def _best_candidate(self, levels: Int64s, level_count: int) -> _Candidate | None:
         """Return the penalty at which a term gains most, or None if its gain is small or unsteady at all of them."""
@@ -152,20 +157,19 @@ class _StagewiseFit:
     def _held_out_weights(self, levels: Int64s, level_count: int, penalty: float) -> Float64s:
         """Return each tally's weight, fitted without its fold."""
         held_out = np.zeros(len(levels))
-        for fold in range(FOLDS):
-            is_in_fold = self._folds == fold
-            training_levels = levels * ~is_in_fold  # level 0 is not fitted
+        for in_fold in self._indexes_by_fold:
+            training_levels = levels.copy()
+            training_levels[in_fold] = 0  # level 0 is not fitted
             weights = self._fit_weights(training_levels, level_count, penalty)
-            held_out[is_in_fold] = weights[levels[is_in_fold]]
+            held_out[in_fold] = weights[levels[in_fold]]
         return held_out
 
     def _fit_weights(self, levels: Int64s, level_count: int, penalty: float) -> Float64s:
         """Find the best weight for each level, by Newton's method. The result starts with level 0, which stays 0."""
         size = level_count + 1
         weights = np.zeros(size)
-        odds = np.exp(np.minimum(self._logits, _MAX_LOGIT))
         for _ in range(_MAX_NEWTON_STEPS):
-            probability = 1 - 1 / (1 + odds * np.exp(weights)[levels])
+            probability = 1 - 1 / (1 + self._odds * np.exp(weights)[levels])
             expected_positives = self._total * probability
             gradient = sum_by(levels, self._positive - expected_positives, size) - penalty * weights
             curvature = sum_by(levels, expected_positives * (1 - probability), size) + penalty
