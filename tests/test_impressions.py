@@ -207,6 +207,20 @@ def test_a_site_report_gives_the_probabilities_of_its_rows(logs, tmp_path):
     assert np.abs(ratios - 1).mean() < 0.05
 
 
+@pytest.mark.parametrize("columns", [["domain"], ["domain", "size", "position"], ["domain", "timestamp"]])
+def test_the_order_of_the_rows_does_not_change_the_model(logs, tmp_path, columns):
+    rows = parquet.read_table(logs / "train", columns=["campaign", "clicked", *columns])[:120_000]
+    shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
+    answers = []
+    for name, table in (("ordered", rows), ("shuffled", shuffled)):
+        store = tmp_path / f"{name}.store"
+        succeed("train", "campaigns", "--impressions", saved(tmp_path / name, table), "--artifacts", store)
+        scorer = Scorer(store)
+        answers.append([scorer.score(bid(key), at=0).scores for key in ("motordaily.example", "unseen.example")])
+    assert answers[0] == answers[1]
+    assert any(score.lift != pytest.approx(1) for score in answers[0][0])
+
+
 def test_sampling_a_large_log_keeps_its_base_rate_and_its_quality(clicks, logs, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(counting, "MAX_ROWS", 1000)
     store = ("--artifacts", tmp_path)

@@ -45,13 +45,14 @@ _DRAW_SQL = "(line % 2147483648 * 2654435761 + file * 40503) % 4294967296 / 4294
 _ROWS_SQL = f"""SELECT *, {{outcome}} AS positive, greatest(impressions - {{outcome}}, 0) AS negative,
         if({{outcome}} > 0, 1, least(rate * impressions, 1)) AS chance, {_DRAW_SQL} AS draw
     FROM impressions JOIN sampling USING (campaign) WHERE {{outcome}} IS NOT NULL"""
+# Validation splits the tallies by their position, so their order must not depend on the order of the rows.
 _TALLIES_SQL = f"""SELECT campaign, domain, {{columns}}, {TIMES_SQL},
         sum(positive) AS positives,
         sum(negative) AS negatives,
         sum(coalesce(weight, 1) * positive) AS positive_weight,
         sum(coalesce(weight, 1) * negative / chance) AS negative_weight
     FROM ({_ROWS_SQL}) AS weighed WHERE draw < chance
-    GROUP BY {{tally_identity}} ORDER BY campaign, min(file), min(line)"""
+    GROUP BY {{tally_identity}} ORDER BY {{tally_identity}}"""
 
 
 @dataclass
