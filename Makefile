@@ -27,11 +27,13 @@ install-gpu: install
 demo: .venv/.trainer
 	$(BIN)/bidscore demo
 
+# The tests start many processes, and each would compile the source again where PYTHONDONTWRITEBYTECODE is set.
 # Idle threads that spin would starve the other test process.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q app training
 	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 # The compiled scorer's tests under AddressSanitizer and UndefinedBehaviorSanitizer, on a copy. It needs Linux and gcc.
