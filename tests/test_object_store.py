@@ -61,3 +61,10 @@ def test_wrong_credentials_are_refused_and_never_shown(logs, capsys, monkeypatch
 def test_credentials_in_a_path_are_refused_and_never_shown(capsys):
     line = refusal(capsys, "inspect", f"s3://key:{SECRET}@logs/a.csv", "--kind", "visits")
     assert ("must not hold credentials" in line, SECRET in line) == (True, False)
+
+
+@pytest.mark.parametrize("name", ["s3", "s3a", "gs"])
+def test_a_local_folder_may_have_a_schemes_name(tmp_path, capsys, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    copy_small_store(tmp_path).root.rename(name)
+    assert len(run_json(capsys, "models", "list", "--artifacts", name)) == 2

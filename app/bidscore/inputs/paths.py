@@ -55,8 +55,8 @@ class Member(NamedTuple):
 
 def remote_uri(path: Path) -> str | None:
     """Give the URI of a path in an object store, or None for a local one. A Path has lost one slash of "://"."""
-    scheme, _, rest = str(path).partition(":/")
-    if scheme not in ("s3", "s3a", "gs"):
+    scheme, separator, rest = str(path).partition(":/")
+    if not separator or scheme not in ("s3", "s3a", "gs"):
         return None
     if re.match(r"[^/]*[:@]", rest):
         raise BidscoreError(f"a path in {scheme}:// must not hold credentials: put them in the environment")
