@@ -14,13 +14,15 @@ from bidscore.scorer import Scorer
 from bidscore.store.versions import Store
 from tests.support import bid, run_json, succeed, write_csv
 
-RELEASE = Path(__file__).parent / "data" / "store_v1"
-RECORDED = json.loads((RELEASE / "answers.json").read_text())
+DATA = Path(__file__).parent / "data"
+every_release = pytest.mark.parametrize("released", ["store_v1", "store_v2"], indirect=True)
+second_release = pytest.mark.parametrize("released", ["store_v2"], indirect=True)
 
 
 @pytest.fixture
-def released(tmp_path):
-    return Store(shutil.copytree(RELEASE, tmp_path / "store"))
+def released(request, tmp_path):
+    """A copy of a released store. It is the first release's, unless the test is marked with others."""
+    return Store(shutil.copytree(DATA / getattr(request, "param", "store_v1"), tmp_path / "store"))
 
 
 def leaves(value, path=""):
@@ -30,9 +32,9 @@ def leaves(value, path=""):
     return {name: leaf for key, each in inner for name, leaf in leaves(each, f"{path}/{key}").items()}
 
 
-def assert_recorded_answers(store):
-    for call in RECORDED:
-        scorer = Scorer(store.root, version=call.get("version"))
+def assert_recorded_answers(released, replica=None):
+    for call in json.loads((released.root / "answers.json").read_text()):
+        scorer = Scorer(replica or released.root, version=call.get("version"))
         found = leaves(msgspec.to_builtins(getattr(scorer, call["method"])(*call["arguments"], **call["named"])))
         for name, value in leaves(call["answer"]).items():
             slack = {"abs": 0.5} if name.endswith("percentile") else {"rel": 2e-3}
@@ -50,42 +52,66 @@ def lifts(store, campaigns):
     ]
 
 
+@every_release
 def test_a_released_version_gives_the_answers_that_it_gave(released):
     assert_recorded_answers(released)
 
 
+@every_release
 def test_a_released_store_rolls_back_and_is_copied_to_a_replica(released, tmp_path):
-    first, second = released.history()
+    history = released.history()
     succeed("models", "rollback", "--artifacts", released.root)
-    assert [each.name for each in Scorer(released.root).campaigns().campaigns] == ["cruises", "tyres"]
-    for version in (first, second):
+    assert Scorer(released.root).model().version == history[-2]
+    for version in history:
         succeed("models", "sync", tmp_path / "replica", "--version", version, "--artifacts", released.root)
-    assert_recorded_answers(Store(tmp_path / "replica"))
+    assert_recorded_answers(released, tmp_path / "replica")
 
 
-def test_a_released_checkpoint_resumes_and_its_campaigns_are_refitted(released, tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("released", "campaigns"),
+    [("store_v1", ["tyres", "boats"]), ("store_v2", ["tyres", "tyres-display", "car-hire", "holidays"])],
+    indirect=["released"],
+)
+def test_a_released_checkpoint_resumes_and_its_campaigns_are_refitted(released, campaigns, tmp_path, capsys):
     store = ("--artifacts", released.root)
-    before = lifts(released, ["tyres", "boats"])
+    before = lifts(released, campaigns)
     grown = tmp_path / "visits.csv"
     more = b"x,1743000000,a.example\nx,1743000001,b.example\n"
-    grown.write_bytes(gzip.decompress((RELEASE / "visits.csv.gz").read_bytes()) + more)
+    grown.write_bytes(gzip.decompress((released.root / "visits.csv.gz").read_bytes()) + more)
     assert run_json(capsys, "train", "embeddings", grown, *store)["visits"] == 2
     examples = write_csv(
         tmp_path / "a.csv", "campaign,domain,converted", [("new", "a.example", 1), ("new", "a.example", 0)] * 20
     )
     assert not run_json(capsys, "train", "campaigns", "--examples", examples, *store)["held"]
-    assert lifts(released, ["tyres", "boats"]) == pytest.approx(before, rel=0.1)
+    assert lifts(released, campaigns) == pytest.approx(before, rel=0.1)
     succeed("models", "rollback", *store)
     assert_recorded_answers(released)
 
 
+@every_release
 def test_a_released_store_is_retrained_on_new_logs(released, world, capsys):
     logs = ("--visits", world / "visits.csv", "--conversions", world / "conversions.csv")
     succeed("models", "rollback", "--artifacts", released.root)
     result = run_json(capsys, "train", "campaigns", *logs, "--artifacts", released.root)
     assert (result["published"], result["held"]) == (True, {})
     assert lifts(released, ["tyres"])[1] > 2
-    assert {each["verdict"] for each in result["campaigns"]} <= {"good", "weak"}
+    assert {each["verdict"] for each in result["campaigns"] if each["kind"] != "seeded"} <= {"good", "weak"}
+
+
+@second_release
+def test_released_rules_and_verdicts_outlast_pruning_and_a_change_of_campaigns(released):
+    def state():
+        scorer = Scorer(released.root)
+        verdicts = {each.name: each.verdict for each in scorer.campaigns().campaigns}
+        scores = scorer.score(bid(), campaigns=["tyres", "tyres-display", "car-hire"], at=0).scores
+        return verdicts, {score.campaign: (score.cpm, score.deals) for score in scores}
+
+    verdicts, prices = state()
+    assert (verdicts["tyres"], verdicts["cruises"], verdicts.pop("holidays")) == ("good", "no_signal", "unproven")
+    assert (prices["tyres"], prices["car-hire"], prices["tyres-display"][1]) == ((5, []), (0, []), ["tyres-half"])
+    succeed("models", "prune", "--keep", 2, "--artifacts", released.root)
+    succeed("models", "remove", "--campaign", "holidays", "--artifacts", released.root)
+    assert state() == (verdicts, prices)
 
 
 def test_released_campaigns_are_unproven_until_they_are_validated_again(released, tmp_path, capsys):
@@ -107,9 +133,10 @@ def test_removing_a_released_campaign_leaves_the_others_scores(released):
     assert lifts(released, ["tyres", "cruises"]) == pytest.approx(before, rel=1e-4)
 
 
+@every_release
 def test_a_released_store_gives_a_report_and_a_list(released, tmp_path, capsys):
     succeed("report", "--output", tmp_path / "report.html", "--artifacts", released.root)
-    assert "boats" in (tmp_path / "report.html").read_text()
+    assert "cruises" in (tmp_path / "report.html").read_text()
     capsys.readouterr()
     succeed("export", "tyres", "--artifacts", released.root)
     assert "motordaily.example,embedding,tyres" in capsys.readouterr().out
