@@ -17,7 +17,7 @@ from tests.test_logs import read
 NO_USER = [
     "0", "0.0", "-1", "00000000-0000-0000-0000-000000000000", "0" * 32, "{00000000-0000-0000-0000-000000000000}",
     "[IFA]", "${USER_ID}", "{uid}", "{{user.id}}", "%%IFA%%", "__IFA__", "%5BIFA%5D", "{IDFA_MD5}", "$UID", "unknown",
-    "Anonymous", "opt-out", "OPTOUT", "\\N", "null", "(not set)",
+    "Anonymous", "opt-out", "OPTOUT", "\\N", "null", "(not set)", "#REF!", "#VALUE!", "#NAME?",
 ]  # fmt: skip
 PEOPLE = ["007", "10", "-12", "a", "anna", "unknown7", "{ABCDEF12-3456-7890-ABCD-EF1234567890}", "0a", "_x_"]
 NOON = 1_741_780_800

@@ -18,8 +18,9 @@ _NOTHING = r"\\n|null|nil|none|#?n/?a|nan|nat|undefined|unknown|not[ _-]?(set|av
 _ZEROS = r"(urn:uuid:|0x)?-?0[0 :_-]*(\.0+)?|a{22}=="  # the second is sixteen zero bytes in base64
 _MINUS_ONE = r"-1(\.0+)?|18446744073709551615"  # the second is -1 as an unsigned 64-bit number
 _NOBODY = r"anon(ymous)?|guest|opt(ed)?[ _-]?out|no[ _-]?(user|id|cookie|consent)|missing|redacted"
+_SPREADSHEET_ERROR = r"#(ref!|value!|div/0!|num!|null!|name\?|error!)"
 _UNDISCLOSED = r"others?|anonymous|undisclosed|unidentified|blank|low[ _]volume[ _]inventory|source_url_hidden|0|-1"
 
 # Each of these matches a whole cell, which may be in brackets.
-NO_USER = rf"(?i)^([({{\[]?({_NOTHING}|{_ZEROS}|{_MINUS_ONE}|{_NOBODY})[)}}\]]?|{_MACRO})$"
+NO_USER = rf"(?i)^([({{\[]?({_NOTHING}|{_ZEROS}|{_MINUS_ONE}|{_NOBODY})[)}}\]]?|{_MACRO}|{_SPREADSHEET_ERROR})$"
 NO_INVENTORY = rf"(?i)^([(\[]?({_NOTHING}|{_UNDISCLOSED}|unknown (site|app|domain))[)\]]?|{_MACRO})$"
