@@ -16,7 +16,6 @@ from tests.support import bid, run_json, succeed, write_csv
 
 DATA = Path(__file__).parent / "data"
 every_release = pytest.mark.parametrize("released", ["store_v1", "store_v2"], indirect=True)
-second_release = pytest.mark.parametrize("released", ["store_v2"], indirect=True)
 
 
 @pytest.fixture
@@ -57,11 +56,19 @@ def test_a_released_version_gives_the_answers_that_it_gave(released):
     assert_recorded_answers(released)
 
 
-@every_release
-def test_a_released_store_rolls_back_and_is_copied_to_a_replica(released, tmp_path):
+@pytest.mark.parametrize(
+    ("released", "earlier_campaigns"),
+    [
+        ("store_v1", ["cruises", "tyres"]),
+        ("store_v2", ["car-hire", "cruises", "cruises-display", "holidays", "tyres", "tyres-display"]),
+    ],
+    indirect=["released"],
+)
+def test_a_released_store_rolls_back_and_is_copied_to_a_replica(released, earlier_campaigns, tmp_path):
     history = released.history()
     succeed("models", "rollback", "--artifacts", released.root)
     assert Scorer(released.root).model().version == history[-2]
+    assert [each.name for each in Scorer(released.root).campaigns().campaigns] == earlier_campaigns
     for version in history:
         succeed("models", "sync", tmp_path / "replica", "--version", version, "--artifacts", released.root)
     assert_recorded_answers(released, tmp_path / "replica")
@@ -98,7 +105,7 @@ def test_a_released_store_is_retrained_on_new_logs(released, world, capsys):
     assert {each["verdict"] for each in result["campaigns"] if each["kind"] != "seeded"} <= {"good", "weak"}
 
 
-@second_release
+@pytest.mark.parametrize("released", ["store_v2"], indirect=True)
 def test_released_rules_and_verdicts_outlast_pruning_and_a_change_of_campaigns(released):
     def state():
         scorer = Scorer(released.root)
@@ -133,10 +140,12 @@ def test_removing_a_released_campaign_leaves_the_others_scores(released):
     assert lifts(released, ["tyres", "cruises"]) == pytest.approx(before, rel=1e-4)
 
 
-@every_release
-def test_a_released_store_gives_a_report_and_a_list(released, tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("released", "newest_campaign"), [("store_v1", "boats"), ("store_v2", "holidays")], indirect=["released"]
+)
+def test_a_released_store_gives_a_report_and_a_list(released, newest_campaign, tmp_path, capsys):
     succeed("report", "--output", tmp_path / "report.html", "--artifacts", released.root)
-    assert "cruises" in (tmp_path / "report.html").read_text()
+    assert newest_campaign in (tmp_path / "report.html").read_text()
     capsys.readouterr()
     succeed("export", "tyres", "--artifacts", released.root)
     assert "motordaily.example,embedding,tyres" in capsys.readouterr().out

@@ -211,12 +211,13 @@ def test_a_site_report_gives_the_probabilities_of_its_rows(logs, tmp_path):
 def test_the_order_of_the_rows_does_not_change_the_model(logs, tmp_path, columns):
     rows = parquet.read_table(logs / "train", columns=["campaign", "clicked", *columns])[:120_000]
     shuffled = rows.take(np.random.default_rng(0).permutation(len(rows)))
+    requests = [bid(), bid("unseen.example"), bid(imp=[ABOVE]), bid(imp=[BELOW])]
     answers = []
     for name, table in (("ordered", rows), ("shuffled", shuffled)):
         store = tmp_path / f"{name}.store"
         succeed("train", "campaigns", "--impressions", saved(tmp_path / name, table), "--artifacts", store)
         scorer = Scorer(store)
-        answers.append([scorer.score(bid(key), at=0).scores for key in ("motordaily.example", "unseen.example")])
+        answers.append([scorer.score(request, at=0).scores for request in requests])
     assert answers[0] == answers[1]
     assert any(score.lift != pytest.approx(1) for score in answers[0][0])
 
