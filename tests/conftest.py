@@ -1,9 +1,11 @@
 import gc
 import shutil
+from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import expect, sync_playwright
 
 from bidscore.server.app import build_app
 from bidscore.serving.metrics import Metrics
@@ -11,6 +13,10 @@ from bidscore.settings import Settings
 from bidscore.store.versions import Store
 from tests.object_store import WEED, running_bucket
 from tests.support import PATIENT, SMALL_TABLES, succeed
+
+TESTS = Path(__file__).parent
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -20,11 +26,20 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep each file's tests in one process, so that its fixtures are built once."""
+    """Keep the tests of each file or folder in one process, so that its fixtures are built once."""
     for item in items:
         if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    gc.freeze()  # Everything is imported by now, and the collector need not scan it again and again.
+            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(TESTS).parts[0].removesuffix(".py")))
+
+
+def pytest_collection_finish():
+    """Everything is imported by now, and the garbage collector need not scan it again and again."""
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    """Let those objects be freed at exit, or Triton reports them as leaks."""
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +78,12 @@ def bucket(tmp_path_factory):
         pytest.skip("SeaweedFS's `weed` is not on PATH")
     with running_bucket(tmp_path_factory.mktemp("seaweed")) as uri:
         yield uri
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("no Chromium is on PATH")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=30_000)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)

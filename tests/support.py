@@ -22,6 +22,8 @@ from bidscore.store.versions import Store
 SMALL_TABLES = ("--buckets", 50_000, "--rows", 8_000, "--dimension", 32, "--threads", 1)
 # Tests share a busy machine, so only those about budgets and timeouts keep the default ones.
 PATIENT = {"bid_budget_ms": 60_000, "session_budget_ms": 60_000, "batch_budget_ms": 60_000, "read_timeout_seconds": 600}
+FIRST_RELEASE = Path(__file__).parent / "data" / "store_v1"
+PHONE = {"width": 360, "height": 740}
 PUBLIC_DATA = Path(os.environ.get("PUBLIC_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
@@ -33,8 +35,7 @@ def public_data(name):
 
 def copy_small_store(folder):
     """A store that needs no training, with the campaigns tyres, cruises and boats and the site shop."""
-    original = Path(__file__).parent / "data" / "store_v1"
-    return Store(shutil.copytree(original, folder / "artifacts", copy_function=shutil.copyfile))
+    return Store(shutil.copytree(FIRST_RELEASE, folder / "artifacts", copy_function=shutil.copyfile))
 
 
 def run(*arguments):

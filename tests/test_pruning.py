@@ -12,9 +12,7 @@ from bidscore.scoring.model import Model
 from bidscore.store.pruning import prune
 from bidscore.store.versions import Store
 from bidscore_training.embeddings.checkpoint import Checkpoint
-from tests.support import refusal, run_json, succeed
-
-RELEASED = Path(__file__).parent / "data" / "store_v1"
+from tests.support import FIRST_RELEASE, refusal, run_json, succeed
 
 
 class Killed(BaseException):
@@ -24,7 +22,7 @@ class Killed(BaseException):
 @pytest.fixture
 def store(tmp_path):
     """The released store, with two more publications and a part that nothing uses."""
-    store = Store(shutil.copytree(RELEASED, tmp_path / "store"))
+    store = Store(shutil.copytree(FIRST_RELEASE, tmp_path / "store"))
     for _ in range(2):
         store.commit(lambda manifest: manifest)
     store.add_part(lambda folder: (folder / "unused").write_text("unused"))

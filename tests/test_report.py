@@ -10,18 +10,15 @@ from itertools import islice
 import msgspec
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from bidscore.scorer import Scorer
 from bidscore.store.versions import Store
 from bidscore_training.report import domain_map
-from tests.support import bid, copy_small_store, run_json, succeed, write_csv
+from tests.support import PHONE, bid, copy_small_store, run_json, succeed, write_csv
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 MARKUP_CAMPAIGN = '</script><img src=x onerror="window.hit=1"><!--'
 MARKUP_PAGE = "/<img src=x onerror=window.hit=1>"  # in place of /pricing
-PHONE = {"width": 360, "height": 740}
 CAMPAIGN_COUNT = 18  # 12 audience campaigns, MARKUP_CAMPAIGN, 4 impression campaigns and a seeded one
 
 
@@ -62,15 +59,6 @@ def sessions(folder):
         for row in csv.DictReader(file):
             views[row["session_id"]].append((row["page"], row["converted"] == "1"))
     return list(views.values())
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("no Chromium is on PATH")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
 
 @pytest.fixture

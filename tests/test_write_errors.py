@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bidscore.store.versions import Store
 from bidscore.write_errors import WriteError
-from tests.support import SMALL_TABLES, write_csv
+from tests.support import FIRST_RELEASE, SMALL_TABLES, write_csv
 
 # Runs a command with a limit on file size, from the start or from when a named function of the trainer is called.
 LIMITED = """
@@ -38,7 +37,7 @@ sys.exit(main(arguments))
 
 @pytest.fixture
 def released(tmp_path):
-    return Store(shutil.copytree(Path(__file__).parent / "data" / "store_v1", tmp_path / "store"))
+    return Store(shutil.copytree(FIRST_RELEASE, tmp_path / "store"))
 
 
 @pytest.fixture
